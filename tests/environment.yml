@@ -1,0 +1,11 @@
+# PyTorch for the demo and the end-to-end tests, and the Python linters.
+name: ptlaunch-python
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13
+  - numpy=2
+  - pytest=9
+  - pytest-xdist=3
+  - ruff=0.16
+  - mypy=1.20

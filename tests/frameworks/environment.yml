@@ -1,0 +1,8 @@
+# Frameworks that start under torchrun, for ./dev test --frameworks.
+name: ptlaunch-frameworks
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13
+  - accelerate
+  - lightning
