@@ -1,0 +1,71 @@
+#ifndef PTLAUNCH_AGENT_AGENT_H_
+#define PTLAUNCH_AGENT_AGENT_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "agent/agent_core.h"
+#include "agent/keeper.h"
+#include "agent/logs/log_folder.h"
+#include "agent/logs/output.h"
+#include "agent/store_host.h"
+#include "agent/workers.h"
+#include "lib/job/job.h"
+#include "lib/os/event_loop.h"
+
+namespace ptlaunch::agent {
+
+// Connects an AgentCore to processes, signals, the store and the clock. It stops the loop when the
+// process should exit.
+class Agent {
+ public:
+  // The way to the coordinator. What comes back is passed to Post().
+  struct Link {
+    std::function<void(v1::AgentState)> send;
+    std::function<void()> redial;
+    // The network interface that gloo must be told to use for this ticket, if any.
+    std::function<std::string(const v1::Ticket&)> gloo_interface;
+  };
+
+  Agent(EventLoop& loop, const Job& job, const Config& config, const LogFolder& logs,
+        KeeperLink keeper, Link link);
+
+  // May be called from any thread.
+  void Post(Event event);
+
+  Output& output() { return output_; }
+  StoreHost& store() { return store_; }
+  int exit_code() const { return exit_code_; }
+
+ private:
+  void Handle(const Event& event);
+  void ReadSignals();
+  void OpenStore(const v1::Directive::OpenStore& request);
+  void Start(const v1::Ticket& ticket);
+  void Finish(const std::optional<v1::Cause>& cause);
+  void LimitFlush(absl::Duration limit);
+
+  EventLoop& loop_;
+  const Job& job_;
+  KeeperLink keeper_;
+  Link link_;
+  rlimit open_files_;
+  AgentCore core_;
+  Output output_;
+  StoreHost store_;
+  std::shared_ptr<Workers> workers_;
+  int exit_code_ = 0;
+  bool finishing_ = false;
+  // How long the last output may take. A slow reader gets all of it unless we were told to stop.
+  absl::Duration flush_limit_ = absl::InfiniteDuration();
+  Timer flush_deadline_;
+  Timer tick_;
+  ReadWatch signal_watch_;
+  std::optional<ReadWatch> lifeline_watch_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_AGENT_H_

@@ -1,0 +1,79 @@
+#include "agent/logs/capture.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <string_view>
+#include <utility>
+
+namespace ptlaunch::agent {
+namespace {
+
+constexpr size_t kTailSize = 8 << 10;
+// Python's print() writes a line and its newline apart. This tells that from a prompt or a bar.
+constexpr absl::Duration kUnfinishedLineDelay = absl::Milliseconds(40);
+
+std::string_view Last(std::string_view text, size_t size) {
+  return text.substr(text.size() - std::min(text.size(), size));
+}
+
+}  // namespace
+
+Capture::Capture(EventLoop& loop, Fd source, Route route)
+    : source_(std::move(source)),
+      route_(std::move(route)),
+      console_line_(route_.prefix.value_or("")),
+      filtered_line_(route_.prefix.value_or("")),
+      show_unfinished_(loop, [this] {
+        show_scheduled_ = false;
+        route_.console->ShowUnfinished(console_line_);
+      }) {
+  watch_.emplace(loop, source_.get(), [this] { ReadOnce(); });
+}
+
+void Capture::CopyWindowSize(int terminal) const {
+  winsize size{};
+  if (ioctl(terminal, TIOCGWINSZ, &size) != 0) return;
+  if (size.ws_col > console_line_.prefix().size()) size.ws_col -= console_line_.prefix().size();
+  ioctl(source_.get(), TIOCSWINSZ, &size);
+}
+
+bool Capture::ReadOnce() {
+  std::array<char, 64 << 10> buffer;  // A whole pipe, so that a read ends where a write did.
+  const ssize_t size = read(source_.get(), buffer.data(), buffer.size());
+  if (size <= 0) {
+    if (size == 0 || errno != EAGAIN) watch_.reset();
+    return false;
+  }
+  const std::string_view data(buffer.data(), size);
+  tail_ += Last(data, kTailSize);
+  if (tail_.size() > 2 * kTailSize) tail_.erase(0, tail_.size() - kTailSize);
+
+  if (route_.file) route_.file(data);
+  if (route_.filtered_file != nullptr) route_.filtered_file->Write(filtered_line_, data);
+  if (route_.console == nullptr) return true;
+  if (!route_.prefix) {
+    route_.console->WriteRaw(data);
+    return true;
+  }
+  route_.console->Write(console_line_, data);
+  if (console_line_.has_unfinished_line() && (!show_scheduled_ || data.contains('\n'))) {
+    show_scheduled_ = true;
+    show_unfinished_.Start(kUnfinishedLineDelay);
+  }
+  return true;
+}
+
+std::string Capture::Finish() {
+  // Every writer is dead, so there is no need to wait for the end of the file.
+  while (ReadOnce()) {
+  }
+  if (route_.console != nullptr) route_.console->End(console_line_);
+  if (route_.filtered_file != nullptr) route_.filtered_file->End(filtered_line_);
+  return std::string(Last(tail_, kTailSize));
+}
+
+}  // namespace ptlaunch::agent

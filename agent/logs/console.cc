@@ -1,0 +1,127 @@
+#include "agent/logs/console.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\033[K";
+
+bool IsPrompt(std::string_view line) {
+  constexpr auto kPrompts = std::to_array<std::string_view>({"(Pdb) ", "(Pdb++) ", "ipdb> "});
+  return std::ranges::any_of(kPrompts, [line](auto prompt) { return line.ends_with(prompt); });
+}
+
+}  // namespace
+
+Console::Console(Options options, std::function<void(std::string_view)> sink)
+    : options_(std::move(options)), sink_(std::move(sink)) {}
+
+void Console::Write(Source& source, std::string_view data) {
+  while (!data.empty()) {
+    const std::string_view text(
+        data.begin(), std::ranges::find_if(data, [](char c) { return c == '\n' || c == '\r'; }));
+    Append(source, text);
+    data.remove_prefix(text.size());
+    if (data.empty()) break;
+    if (data[0] == '\n') {
+      // Outside a terminal, the \r of a \r\n has ended the line already.
+      if (terminal() || !source.after_return_) EndLine(source);
+      source.after_return_ = false;
+    } else if (!source.line_.empty()) {
+      if (!terminal()) EndLine(source);
+      source.after_return_ = true;
+    }
+    data.remove_prefix(1);
+  }
+  Flush();
+}
+
+void Console::Append(Source& source, std::string_view text) {
+  if (text.empty()) return;
+  if (std::exchange(source.after_return_, false)) {
+    source.line_.clear();
+    if (live_ == &source) absl::StrAppend(&out_, "\r", source.prefix_);
+  }
+  if (source.line_.size() + text.size() > kMaxLineSize) EndLine(source);
+  source.line_ += text;
+  if (live_ == &source) out_ += text;
+}
+
+void Console::EndLine(Source& source) {
+  const bool wanted = options_.filters.empty() ||
+                      std::ranges::any_of(options_.filters, [&source](const std::string& filter) {
+                        return source.line_.contains(filter);
+                      });
+  if (wanted) {
+    Draw(source);
+    out_ += '\n';
+    live_ = nullptr;
+  }
+  source.line_.clear();
+}
+
+void Console::Draw(Source& source) {
+  if (live_ == &source) return;
+  StartLine();
+  absl::StrAppend(&out_, source.prefix_, source.line_);
+  live_ = &source;
+  live_is_prompt_ = false;
+}
+
+void Console::ShowUnfinished(Source& source) {
+  const bool prompt = IsPrompt(source.line_) && options_.filters.empty();
+  if (source.line_.empty() || (!terminal() && !prompt)) return;
+  Draw(source);
+  live_is_prompt_ |= prompt;
+  if (!terminal()) ClearLiveLine();
+  Flush();
+}
+
+void Console::End(Source& source) {
+  if (!source.line_.empty()) EndLine(source);
+  Flush();
+}
+
+void Console::WriteRaw(std::string_view data) {
+  ClearLiveLine();
+  out_ += data;
+  mid_line_ = !data.ends_with('\n');
+  Flush();
+}
+
+void Console::WriteMessage(std::string_view lines) {
+  StartLine();
+  out_ += lines;
+  Flush();
+}
+
+void Console::ClearLiveLine() {
+  if (live_ == nullptr) return;
+  if (live_is_prompt_) {
+    live_->line_.clear();
+    mid_line_ = true;
+  } else {
+    out_ += kEraseLine;
+    displaced_ = live_;
+  }
+  live_ = nullptr;
+}
+
+void Console::StartLine() {
+  ClearLiveLine();
+  if (std::exchange(mid_line_, false)) out_ += '\n';
+}
+
+void Console::Flush() {
+  Source* displaced = std::exchange(displaced_, nullptr);
+  if (displaced != nullptr && live_ == nullptr && !mid_line_) Draw(*displaced);
+  if (!out_.empty()) sink_(out_);
+  out_.clear();
+}
+
+}  // namespace ptlaunch::agent

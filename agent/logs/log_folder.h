@@ -1,0 +1,38 @@
+// torchrun's layout of log files:
+//
+//   FOLDER/JOBID_XXXXXX/attempt_RESTARTS/LOCAL_RANK/{stdout.log,stderr.log,error.json}
+#ifndef PTLAUNCH_AGENT_LOGS_LOG_FOLDER_H_
+#define PTLAUNCH_AGENT_LOGS_LOG_FOLDER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "lib/job/job.h"
+
+namespace ptlaunch::agent {
+
+class LogFolder {
+ public:
+  // Makes this agent's own folder, unless the job has files turned off.
+  static absl::StatusOr<LogFolder> Create(const Logging& logging, const std::string& job_id);
+
+  // Empty if files are off.
+  const std::string& path() const { return path_; }
+  // The user asked for files, so they stay after the job.
+  bool kept() const { return kept_; }
+
+  // Makes a generation's folder, with one for each worker. It never reuses a folder.
+  absl::StatusOr<std::string> MakeAttempt(int restarts_used, int64_t generation, int nproc) const;
+
+  // Removes the folder if nobody asked for it, or if no generation ran.
+  void CleanUp() const;
+
+ private:
+  std::string path_;
+  bool kept_ = false;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_LOGS_LOG_FOLDER_H_

@@ -1,0 +1,74 @@
+#ifndef PTLAUNCH_AGENT_LOGS_OUTPUT_H_
+#define PTLAUNCH_AGENT_LOGS_OUTPUT_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "agent/logs/capture.h"
+#include "agent/logs/console.h"
+#include "agent/logs/log_folder.h"
+#include "lib/job/job.h"
+#include "lib/os/event_loop.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+struct WorkerFiles {
+  Fd out;  // Unset: the launcher's own stdout.
+  Fd err;
+  std::string error_file;
+};
+
+// Everything that the agent writes to the console or the disk. That happens on a thread of its own,
+// so a stalled reader or disk holds up the workers' writes but no heartbeat. The methods return at
+// once, take effect in order, and call back on the control loop.
+class Output {
+ public:
+  Output(EventLoop& control, const Job& job, const LogFolder& folder);
+  ~Output();
+
+  // Prints "ptlaunch: TEXT" on stderr. May be called from any thread.
+  void Say(std::string text);
+
+  void BeginGeneration(const v1::Ticket& ticket,
+                       std::function<void(absl::StatusOr<std::vector<WorkerFiles>>)> done);
+  // Call it when no process of the generation is left.
+  void EndGeneration(std::set<int> failed_ranks,
+                     std::function<void(std::map<int, v1::Evidence>)> done);
+  // Call it when the terminal's size has changed.
+  void Resize();
+  // Writes the launcher's own error file, and removes temporary files.
+  void Finish(std::optional<v1::Cause> cause, Task done);
+
+ private:
+  void Print(const std::string& text);
+  absl::StatusOr<std::vector<WorkerFiles>> Begin(const v1::Ticket& ticket);
+  absl::Status OpenFiltered(Stream stream, const std::vector<std::string>& filters);
+  absl::StatusOr<Fd> Connect(const v1::Ticket& ticket, int local_rank, Stream stream);
+  std::map<int, v1::Evidence> End(const std::set<int>& failed_ranks);
+  std::string WorkerPath(int local_rank, std::string_view name) const;
+
+  EventLoop& control_;
+  const Job& job_;
+  const LogFolder& folder_;
+  EventLoop loop_;
+  // Both streams share one console if they lead to the same place.
+  std::map<Stream, std::shared_ptr<Console>> consoles_;
+
+  std::string attempt_;  // The generation's folder, if files are on.
+  std::map<Stream, Console> filtered_files_;
+  std::map<std::pair<int, Stream>, Capture> captures_;
+  std::thread thread_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_LOGS_OUTPUT_H_

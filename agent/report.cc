@@ -1,0 +1,101 @@
+#include "agent/report.h"
+
+#include <algorithm>
+#include <ranges>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "lib/job/cause.h"
+#include "lib/os/signals.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+using v1::Cause;
+
+std::string Quote(std::string_view text, int most_lines) {
+  const std::vector<std::string_view> lines =
+      absl::StrSplit(absl::StripTrailingAsciiWhitespace(text), '\n');
+  std::string quoted;
+  for (std::string_view line :
+       lines | std::views::drop(std::max<int64_t>(0, std::ssize(lines) - most_lines))) {
+    // Of a progress bar's updates, keep the last.
+    line = absl::StripTrailingAsciiWhitespace(line);
+    absl::StrAppend(&quoted, "\n  | ", Printable(line.substr(line.rfind('\r') + 1)));
+  }
+  return quoted;
+}
+
+std::string DescribeEvidence(const Cause& cause) {
+  const v1::Evidence& evidence = cause.evidence();
+  std::string text;
+  if (!evidence.traceback().empty()) {
+    text = absl::StrCat(". Its traceback:", Quote(evidence.traceback(), 60));
+  } else if (!evidence.error_message().empty()) {
+    text = absl::StrCat(". Its error:", Quote(evidence.error_message(), 20));
+  } else if (!absl::StripAsciiWhitespace(evidence.stderr_tail()).empty()) {
+    text = absl::StrCat(". Its last output:", Quote(evidence.stderr_tail(), 20));
+  }
+  if (!evidence.log_folder().empty()) {
+    absl::StrAppend(&text, "\n  Its logs: ",
+                    Printable(absl::StrCat(cause.hostname(), ":", evidence.log_folder())));
+  }
+  return text;
+}
+
+}  // namespace
+
+Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname) {
+  const std::string who = absl::StrCat("rank ", rank, " (", hostname, ", local rank ", exited.local_rank,
+                                       exited.pid > 0 ? absl::StrCat(", pid ", exited.pid) : "", ")");
+  Cause cause;
+  if (exited.signal != 0) {
+    cause = MakeSignalCause(Cause::WORKER_SIGNALLED, exited.signal,
+                            absl::StrCat(who, " was killed by ", SignalName(exited.signal)));
+  } else {
+    cause = exited.start_error.empty()
+                ? MakeCause(Cause::WORKER_EXITED,
+                            absl::StrCat(who, " exited with code ", exited.exit_code))
+                : MakeCause(Cause::WORKER_NOT_STARTED,
+                            absl::StrCat(who, " could not start: ", exited.start_error));
+    cause.set_exit_code(exited.exit_code);
+  }
+  cause.set_hostname(hostname);
+  cause.set_rank(rank);
+  cause.set_local_rank(exited.local_rank);
+  return cause;
+}
+
+std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts) {
+  return absl::StrCat("restarting the job (",
+                      restart.charged()
+                          ? absl::StrCat("restart ", restart.restarts_used(), " of ", max_restarts)
+                          : "not counted as a restart",
+                      "): ", Printable(restart.cause().summary()), DescribeEvidence(restart.cause()));
+}
+
+std::string DescribeEnd(const Cause& cause, int stopped_ranks) {
+  std::string text = Printable(cause.summary());
+  switch (cause.kind()) {
+    case Cause::RENDEZVOUS_TIMED_OUT:
+    case Cause::JOIN_REFUSED:
+    case Cause::BAD_SETUP:
+      return text;
+    case Cause::NODE_SIGNALLED:
+      text.insert(0, "stopped: ");
+      break;
+    default:
+      text.insert(0, "job failed: ");
+  }
+  if (stopped_ranks > 0) {
+    absl::StrAppend(&text, "; ", Count(stopped_ranks, cause.has_rank() ? "other rank" : "rank"),
+                    stopped_ranks == 1 ? " was stopped" : " were stopped");
+  }
+  return text + DescribeEvidence(cause);
+}
+
+}  // namespace ptlaunch::agent

@@ -1,0 +1,31 @@
+// The words in which an agent tells how a worker, a generation or the job ended.
+#ifndef PTLAUNCH_AGENT_REPORT_H_
+#define PTLAUNCH_AGENT_REPORT_H_
+
+#include <string>
+
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+struct WorkerExited {
+  int local_rank = 0;
+  int pid = 0;
+  int exit_code = 0;
+  int signal = 0;
+  // Why its program never ran, if so.
+  std::string start_error;
+  // It was still running when the agent told it to stop, so it is not to blame.
+  bool stopped = false;
+
+  bool ok() const { return exit_code == 0 && signal == 0; }
+};
+
+v1::Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname);
+
+std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts);
+std::string DescribeEnd(const v1::Cause& cause, int stopped_ranks);
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_REPORT_H_

@@ -1,0 +1,48 @@
+#include "agent/worker_setup.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace ptlaunch::agent {
+
+std::vector<std::string> WorkerArguments(const Job& job, int local_rank) {
+  std::vector<std::string> arguments = job.program.arguments;
+  const StringMap values = {{"local_rank", absl::StrCat(local_rank)}};
+  for (size_t i = 1; i < arguments.size(); ++i) arguments[i] = Substitute(arguments[i], values);
+  return arguments;
+}
+
+StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_rank,
+                            const std::string& error_file, const std::string& gloo_interface) {
+  StringMap environment = job.environment;
+  const auto set = [&](const std::string& name, const auto& value) {
+    environment[name] = absl::StrCat(value);
+  };
+  set("RANK", ticket.base_rank() + local_rank);
+  set("WORLD_SIZE", ticket.world_size());
+  set("LOCAL_RANK", job.virtual_devices.empty() ? local_rank : 0);
+  set("LOCAL_WORLD_SIZE", job.nproc);
+  set("GROUP_RANK", ticket.node_rank());
+  set("GROUP_WORLD_SIZE", ticket.node_count());
+  set("ROLE_NAME", job.role);
+  set("ROLE_RANK", ticket.role_base_rank() + local_rank);
+  set("ROLE_WORLD_SIZE", ticket.role_world_size());
+  set("MASTER_ADDR", ticket.store_address());
+  set("MASTER_PORT", ticket.store_port());
+  set("TORCHELASTIC_RUN_ID", job.rendezvous.job_id);
+  set("TORCHELASTIC_RESTART_COUNT", ticket.restarts_used());
+  set("TORCHELASTIC_MAX_RESTARTS", job.max_restarts);
+  set("TORCHELASTIC_USE_AGENT_STORE", ticket.worker_store() ? "False" : "True");
+  set("TORCHELASTIC_ERROR_FILE", error_file);
+  if (!job.virtual_devices.empty()) set("CUDA_VISIBLE_DEVICES", job.virtual_devices[local_rank]);
+
+  set("PTLAUNCH_GENERATION", ticket.generation());
+  set("PTLAUNCH_HOST_NPROC", ticket.host_nproc());
+  set("PTLAUNCH_HOST_RANK", ticket.host_base_rank() + local_rank);
+
+  // The user's own values of these stand.
+  environment.try_emplace("NDEV_PER_NODE", absl::StrCat(ticket.host_nproc()));
+  if (!gloo_interface.empty()) environment.try_emplace("GLOO_SOCKET_IFNAME", gloo_interface);
+  return environment;
+}
+
+}  // namespace ptlaunch::agent

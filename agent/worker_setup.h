@@ -1,0 +1,21 @@
+// A worker's arguments and environment: torchrun's contract, and ptlaunch's additions.
+#ifndef PTLAUNCH_AGENT_WORKER_SETUP_H_
+#define PTLAUNCH_AGENT_WORKER_SETUP_H_
+
+#include <string>
+#include <vector>
+
+#include "lib/job/job.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+std::vector<std::string> WorkerArguments(const Job& job, int local_rank);
+
+// `gloo_interface` is empty where gloo's own choice is reachable.
+StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_rank,
+                            const std::string& error_file, const std::string& gloo_interface);
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_WORKER_SETUP_H_

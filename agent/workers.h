@@ -1,0 +1,82 @@
+#ifndef PTLAUNCH_AGENT_WORKERS_H_
+#define PTLAUNCH_AGENT_WORKERS_H_
+
+#include <sys/resource.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/agent_core.h"
+#include "agent/logs/output.h"
+#include "lib/job/job.h"
+#include "lib/os/event_loop.h"
+#include "lib/os/spawn.h"
+
+namespace ptlaunch::agent {
+
+// The processes of one generation on this node. The agent has no other children and is their
+// subreaper, so when it has no child left, nothing of the generation is left.
+//
+// It emits one WorkerExited for each worker and then one WorkersGone.
+class Workers : public std::enable_shared_from_this<Workers> {
+ public:
+  struct Context {
+    EventLoop& loop;
+    const Job& job;
+    Output& output;
+    rlimit open_files;
+    std::function<void(Event)> emit;
+  };
+
+  Workers(Context context, v1::Ticket ticket, std::string gloo_interface);
+
+  void Start();
+  // Call on SIGCHLD.
+  void Reap();
+  // Signals each worker's process group and, once the workers are gone, whatever they left.
+  void Stop(int signal);
+  void Kill();
+  // Signals the workers alone, since their children may have no handler.
+  void Forward(int signal);
+
+ private:
+  struct Worker {
+    int local_rank = 0;
+    Child child;
+    bool stopped = false;
+  };
+
+  void SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files);
+  absl::Status SpawnOne(int local_rank, const WorkerFiles& files);
+  void Exited(const Worker& worker, int wait_status);
+  void MarkStopped();
+  void HandleLeftovers();
+  void KillAll();
+  void CollectEvidence();
+  void Finish(std::map<int, v1::Evidence> evidence);
+
+  enum class Phase : uint8_t { kPreparing, kRunning, kCollecting, kGone };
+
+  Context context_;
+  v1::Ticket ticket_;
+  std::string gloo_interface_;
+  Phase phase_ = Phase::kPreparing;
+  std::map<pid_t, Worker> running_;
+  std::set<int> failed_ranks_;
+  bool stopping_ = false;
+  // What has had its SIGTERM: process groups by id, and stray processes by minus their id.
+  std::set<pid_t> terminated_;
+  bool leftovers_announced_ = false;
+  int kill_rounds_ = 0;
+  Timer leftover_notice_;
+  Timer kill_again_;
+  Timer evidence_deadline_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_WORKERS_H_

@@ -1,0 +1,49 @@
+#include "launcher/coordinator/admission.h"
+
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lib/job/job.h"
+
+namespace ptlaunch::coordinator {
+namespace {
+
+auto AsFlags(const v1::Settings& settings) {
+  const int min = settings.min_nodes();
+  const int max = settings.max_nodes();
+  return std::to_array<std::pair<std::string_view, std::string>>({
+      {"--rdzv-id", settings.job_id()},
+      {"--rdzv-backend", settings.static_ranks() ? "static" : "c10d"},
+      {"--nnodes", min == max ? absl::StrCat(max) : absl::StrCat(min, ":", max)},
+      {"--max-restarts", absl::StrCat(settings.max_restarts())},
+      {"--store", settings.worker_store() ? "worker" : "launcher"},
+  });
+}
+
+}  // namespace
+
+std::optional<std::string> FindObjection(const v1::Settings& job, const v1::AgentState& newcomer) {
+  const auto ours = AsFlags(job);
+  const auto theirs = AsFlags(newcomer.settings());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (ours[i] == theirs[i]) continue;
+    const std::string_view flag = ours[i].first;
+    return absl::StrCat("the job has ", flag, " ", ours[i].second, ", not ", flag, " ",
+                        theirs[i].second, "; all nodes of a job must agree",
+                        i == 0 ? ", and another job needs a port of its own" : "");
+  }
+  const v1::Node& node = newcomer.node();
+  if (job.static_ranks() && (node.node_rank() < 0 || node.node_rank() >= job.max_nodes())) {
+    return absl::StrCat("node rank ", node.node_rank(), " is out of range for --nnodes ",
+                        job.max_nodes());
+  }
+  if (node.nproc() < 1 || node.nproc() > kMaxNproc ||
+      int64_t{node.nproc()} * job.max_nodes() > kMaxWorldSize) {
+    return absl::StrCat("--nproc-per-node ", node.nproc(), " is out of range");
+  }
+  return std::nullopt;
+}
+
+}  // namespace ptlaunch::coordinator

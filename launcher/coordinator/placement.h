@@ -1,0 +1,22 @@
+// Turns the members of a generation into ranks and addresses.
+#ifndef PTLAUNCH_LAUNCHER_COORDINATOR_PLACEMENT_H_
+#define PTLAUNCH_LAUNCHER_COORDINATOR_PLACEMENT_H_
+
+#include <span>
+#include <vector>
+
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::coordinator {
+
+// Sorts by the nodes' own node ranks if all differ, and otherwise by hostname, node2 before node10.
+// Agents on one host keep their order.
+void OrderNodes(std::vector<const v1::AgentState*>& members);
+
+// One ticket for each of the ordered members: `shared` with that member's ranks and addresses.
+std::vector<v1::Ticket> MakeTickets(std::span<const v1::AgentState* const> members,
+                                    const v1::Ticket& shared);
+
+}  // namespace ptlaunch::coordinator
+
+#endif  // PTLAUNCH_LAUNCHER_COORDINATOR_PLACEMENT_H_

@@ -1,0 +1,116 @@
+#include "launcher/coordinator/roster.h"
+
+#include <algorithm>
+#include <ranges>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::coordinator {
+namespace {
+
+constexpr int kMostNames = 8;
+
+std::string JoinNames(const std::vector<std::string>& names, size_t total) {
+  return absl::StrCat(absl::StrJoin(names, ", "),
+                      total > names.size() ? absl::StrCat(" and ", total - names.size(), " more") : "");
+}
+
+}  // namespace
+
+std::string Node::Name() const {
+  const v1::Node& node = state.node();
+  if (!ticket && !state.settings().static_ranks()) return node.hostname();
+  return absl::StrCat("node rank ", ticket ? ticket->node_rank() : node.node_rank(), " (",
+                      node.hostname(), ")");
+}
+
+Roster::Roster(const v1::Settings& settings) : static_ranks_(settings.static_ranks()) {
+  for (int rank = 0; static_ranks_ && rank < settings.max_nodes(); ++rank) {
+    vacant_ranks_.try_emplace(vacant_ranks_.end(), rank);
+  }
+}
+
+Node* Roster::Find(AgentId id) {
+  const auto entry = nodes_.find(id);
+  return entry == nodes_.end() ? nullptr : &entry->second;
+}
+
+Node* Roster::FindByStream(StreamId stream) {
+  const auto entry = by_stream_.find(stream);
+  return entry == by_stream_.end() ? nullptr : Find(entry->second);
+}
+
+Node* Roster::FindByStaticRank(int node_rank) {
+  const auto entry = by_static_rank_.find(node_rank);
+  return entry == by_static_rank_.end() ? nullptr : Find(entry->second);
+}
+
+Node& Roster::Add(const v1::AgentState& state) {
+  Node& node = nodes_[state.node().agent_id()];
+  node.state = state;
+  node.arrival = ++arrivals_;
+  if (static_ranks_) {
+    by_static_rank_[state.node().node_rank()] = node.id();
+    vacant_ranks_.erase(state.node().node_rank());
+  }
+  if (state.node().hostname() == last_departed_) last_departed_.clear();
+  return node;
+}
+
+void Roster::Remove(Node& node) {
+  SetStream(node, 0);
+  leases_.erase({node.expires, node.id()});
+  last_departed_ = node.state.node().hostname();
+  if (static_ranks_) {
+    by_static_rank_.erase(node.state.node().node_rank());
+    vacant_ranks_[node.state.node().node_rank()] = last_departed_;
+  }
+  nodes_.erase(node.id());
+}
+
+void Roster::SetStream(Node& node, StreamId stream) {
+  by_stream_.erase(node.stream);
+  node.stream = stream;
+  if (stream != 0) by_stream_[stream] = node.id();
+  Refresh(node);
+}
+
+void Roster::SetLease(Node& node, absl::Duration expires) {
+  leases_.erase({node.expires, node.id()});
+  node.expires = expires;
+  leases_.emplace(expires, node.id());
+}
+
+Node* Roster::FindExpired(absl::Duration now) {
+  return !leases_.empty() && leases_.begin()->first <= now ? Find(leases_.begin()->second) : nullptr;
+}
+
+void Roster::Refresh(Node& node) {
+  const bool ready =
+      node.stream != 0 && !node.ticket && !node.state.busy() && !node.state.has_leaving();
+  ready_count_ += static_cast<int>(ready) - static_cast<int>(node.ready);
+  node.ready = ready;
+}
+
+std::string Roster::DescribeMissing() const {
+  std::vector<std::string> names;
+  if (static_ranks_) {
+    if (vacant_ranks_.empty()) return "all have joined, but not all are ready to start";
+    for (const auto& [rank, hostname] : vacant_ranks_ | std::views::take(kMostNames)) {
+      names.push_back(hostname.empty() ? absl::StrCat(rank) : absl::StrCat(rank, " (", hostname, ")"));
+    }
+    return absl::StrCat("missing node rank", names.size() == 1 ? " " : "s ",
+                        JoinNames(names, vacant_ranks_.size()));
+  }
+  for (const auto& [id, node] : nodes_ | std::views::take(kMostNames)) {
+    names.push_back(node.state.node().hostname());
+  }
+  std::ranges::sort(names, NaturalLess);
+  return absl::StrCat("joined so far: ", JoinNames(names, nodes_.size()),
+                      last_departed_.empty() ? "" : "; gone: ", last_departed_);
+}
+
+}  // namespace ptlaunch::coordinator

@@ -1,0 +1,140 @@
+#include "launcher/describe_job.h"
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "launcher/describe_logging.h"
+#include "launcher/describe_rendezvous.h"
+#include "lib/os/signals.h"
+
+namespace ptlaunch {
+namespace {
+
+Program DescribeProgram(FlagReader& flags, const std::vector<std::string>& words,
+                        const Machine& machine) {
+  if (words.empty() || words.front().empty()) {
+    flags.Fail("no script to run. Usage: ptlaunch [flags] SCRIPT [arguments]; see --help");
+    return {};
+  }
+  const bool run_path = flags.Switch("run-path");
+  const bool module = flags.Switch("module") && !run_path;
+  const bool no_python = flags.Switch("no-python") && !run_path;
+  if (module && no_python) flags.Fail("--module needs Python, so it cannot go with --no-python");
+  Program program;
+  if (!no_python) program.arguments = {machine.python, "-u"};
+  if (module) program.arguments.emplace_back("-m");
+  if (!no_python && !module) program.script = words.front();
+  program.arguments.insert(program.arguments.end(), words.begin(), words.end());
+  return program;
+}
+
+int ReadNproc(FlagReader& flags, const Machine& machine) {
+  const std::string text = flags.Text("nproc-per-node");
+  if (text == "cpu") return machine.cpu_count;
+  if (text == "auto" || text == "gpu" || text == "xpu") {
+    flags.Refuse("nproc-per-node", "ptlaunch cannot count accelerators yet; give a number");
+  }
+  return flags.Integer("nproc-per-node", 1, 1, kMaxNproc);
+}
+
+std::vector<std::string> ReadVirtualDevices(FlagReader& flags, const Machine& machine, int nproc) {
+  if (!flags.Switch("virtual-local-rank")) return {};
+  std::vector<std::string> devices;
+  if (machine.environment.contains("CUDA_VISIBLE_DEVICES")) {
+    devices = absl::StrSplit(machine.Variable("CUDA_VISIBLE_DEVICES"), ',', absl::SkipWhitespace());
+    for (std::string& device : devices) absl::StripAsciiWhitespace(&device);
+  } else {
+    for (int i = 0; i < nproc; ++i) devices.push_back(absl::StrCat(i));
+  }
+  if (std::ssize(devices) < nproc) {
+    flags.Fail(absl::StrCat("--virtual-local-rank needs a GPU for each of ", Count(nproc, "worker"),
+                            ", but CUDA_VISIBLE_DEVICES names ", devices.size()));
+  }
+  return devices;
+}
+
+StdinChoice ReadStdin(FlagReader& flags, const Machine& machine) {
+  const std::string text = flags.Text("stdin", machine.stdin_is_terminal ? "all" : "0");
+  if (text == "all" || text == "none") return {.all = text == "all"};
+  int rank = 0;
+  if (!absl::SimpleAtoi(text, &rank) || rank < 0) flags.Refuse("stdin", "expected a rank, all or none");
+  return {.rank = rank};
+}
+
+void ReadSignals(FlagReader& flags, const Machine& machine, Job& job) {
+  const std::string names = flags.Text("signals-to-handle", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
+  job.environment["TORCHELASTIC_SIGNALS_TO_HANDLE"] = names;
+  for (std::string_view name : absl::StrSplit(names, ',', absl::SkipWhitespace())) {
+    name = absl::StripAsciiWhitespace(name);
+    const int signal = ParseSignalName(name).value_or(0);
+    if (signal == 0 || signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD || signal == SIGPIPE) {
+      flags.Warn(absl::StrCat("--signals-to-handle: ignoring ", name, ", which ptlaunch cannot pass on"));
+    } else if (signal != SIGHUP || !machine.under_nohup) {
+      job.stop_signals.push_back(signal);
+    }
+  }
+  for (const int signal : {SIGUSR1, SIGUSR2}) {
+    if (!std::ranges::contains(job.stop_signals, signal)) job.forwarded_signals.push_back(signal);
+  }
+}
+
+absl::Duration ReadGrace(FlagReader& flags, const Machine& machine, absl::Duration grace) {
+  const std::string text = machine.Variable("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  if (!flags.Has("shutdown-timeout") && !text.empty() && !ParseSeconds(text, grace)) {
+    flags.Fail(absl::StrCat("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=", text, ": expected a number of seconds"));
+  }
+  return flags.Seconds("shutdown-timeout", grace);
+}
+
+bool ReadWorkerStore(FlagReader& flags, const Machine& machine, const Rendezvous& rendezvous) {
+  if (flags.Has("store")) return flags.Choice("store", {"launcher", "worker"}) == "worker";
+  return !rendezvous.static_ranks && machine.Variable("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
+}
+
+void CheckInertSettings(FlagReader& flags, const Machine& machine) {
+  flags.Seconds("monitor-interval", absl::ZeroDuration());
+  flags.Choice("start-method", {"spawn", "fork", "forkserver"});
+  if (flags.Has("numa-binding")) flags.Refuse("numa-binding", "not supported yet");
+  if (machine.Variable("TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
+    flags.Warn("TORCHELASTIC_ENABLE_FILE_TIMER is set, but ptlaunch serves no watchdog timers");
+  }
+}
+
+}  // namespace
+
+Job DescribeJob(FlagReader& flags, const std::vector<std::string>& program, const Machine& machine) {
+  Job job{
+      .max_restarts = flags.Integer("max-restarts", 0, 0, INT_MAX),
+      .hostname = machine.hostname,
+      .role = flags.Text("role", "default"),
+      .nproc = ReadNproc(flags, machine),
+      .environment = machine.environment,
+      .stdin_choice = ReadStdin(flags, machine),
+      .logging = DescribeLogging(flags, machine),
+  };
+  job.rendezvous = DescribeRendezvous(flags, machine, job.timeouts);
+  job.timeouts.grace = ReadGrace(flags, machine, job.timeouts.grace);
+  job.worker_store = ReadWorkerStore(flags, machine, job.rendezvous);
+  job.virtual_devices = ReadVirtualDevices(flags, machine, job.nproc);
+  ReadSignals(flags, machine, job);
+  CheckInertSettings(flags, machine);
+  job.program = DescribeProgram(flags, program, machine);
+  if (int64_t{job.nproc} * job.rendezvous.max_nodes > kMaxWorldSize) {
+    flags.Fail(absl::StrCat(Count(job.rendezvous.max_nodes, "node"), " x ", job.nproc,
+                            " is over the limit of ", kMaxWorldSize, " ranks"));
+  }
+
+  job.environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (job.nproc > 1 && job.environment.try_emplace("OMP_NUM_THREADS", "1").second) {
+    flags.Warn("setting OMP_NUM_THREADS=1 for each worker; set it yourself for more CPU threads");
+  }
+  return job;
+}
+
+}  // namespace ptlaunch

@@ -1,0 +1,129 @@
+#include "launcher/dial.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "lib/os/net.h"
+#include "lib/rpc/client.h"
+
+namespace ptlaunch {
+namespace {
+
+constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
+constexpr absl::Duration kIdentifyTimeout = absl::Seconds(2);
+
+bool IsReachable(const std::string& address) {
+  return !IsLoopback(address) && !address.starts_with("fe80:");
+}
+
+absl::StatusOr<Fd> ConnectToAny(const std::vector<std::string>& addresses, int port) {
+  absl::Status first_error;
+  for (const std::string& address : addresses) {
+    auto connection = Connect({address, port}, kConnectTimeout);
+    if (connection.ok()) return connection;
+    first_error.Update(connection.status());
+  }
+  return first_error;
+}
+
+std::optional<uint64_t> IdentifyAt(const std::vector<std::string>& addresses, int port) {
+  auto connection = ConnectToAny(addresses, port);
+  return connection.ok() ? rpc::Identify(*std::move(connection), kIdentifyTimeout) : std::nullopt;
+}
+
+// The endpoint's address if the user gave one of this machine's, so that MASTER_ADDR is as given.
+std::string OwnAddress(const HostPort& endpoint) {
+  const std::optional<std::string> address = ParseAddress(endpoint.host);
+  return address && IsOwnAddress(*address) ? *address : std::string(kLoopbackAddress);
+}
+
+Dialled Host(const Rendezvous& rendezvous) {
+  const std::string address = OwnAddress(rendezvous.endpoint);
+  const int port = rendezvous.endpoint.port;
+  auto listener = Listen({rendezvous.one_node() ? address : "", port});
+  if (listener.ok()) {
+    auto connection = Connect({address, LocalEnd(listener->get()).port}, kConnectTimeout);
+    return {*std::move(listener), std::move(connection)};
+  }
+  if (!absl::IsAlreadyExists(listener.status())) {
+    return {.connection = absl::FailedPreconditionError(listener.status().message())};
+  }
+  // Another agent on this machine may have been first. It decides whether this one belongs.
+  const bool is_ptlaunch = IdentifyAt({address}, port).has_value();
+  if (is_ptlaunch && !rendezvous.one_node()) {
+    return {.connection = Connect({address, port}, kConnectTimeout)};
+  }
+  return {.connection = absl::AlreadyExistsError(absl::StrCat(
+              "port ", port, " is in use by another ", is_ptlaunch ? "ptlaunch job" : "program",
+              "; choose another with ", rendezvous.static_ranks ? "--master-port" : "--rdzv-endpoint",
+              ", or see who has it with: ss -ltnp 'sport = :", port, "'"))};
+}
+
+Dialled HostOrJoin(const Rendezvous& rendezvous, const std::string& hostname) {
+  const HostPort& endpoint = rendezvous.endpoint;
+  if (rendezvous.one_node() ||
+      rendezvous.is_host.value_or(absl::EqualsIgnoreCase(endpoint.host, hostname))) {
+    return Host(rendezvous);
+  }
+  auto addresses = Resolve(endpoint.host);
+  if (!addresses.ok() && absl::EqualsIgnoreCase(endpoint.host, hostname)) {
+    addresses = std::vector{std::string(kLoopbackAddress)};
+  }
+  if (!addresses.ok()) return {.connection = addresses.status()};
+  if (!rendezvous.is_host && std::ranges::any_of(*addresses, IsOwnAddress)) return Host(rendezvous);
+  return {.connection = ConnectToAny(*addresses, endpoint.port)};
+}
+
+// A name that does not resolve, or only to loopback, tells other nodes nothing.
+std::string AdvertisedAddress(const std::string& local_addr) {
+  if (local_addr.empty()) return "";
+  if (auto address = ParseAddress(local_addr)) return *address;
+  const auto addresses = Resolve(local_addr).value_or(std::vector<std::string>());
+  const auto reachable = std::ranges::find_if(addresses, IsReachable);
+  return reachable == addresses.end() ? "" : *reachable;
+}
+
+}  // namespace
+
+Dialled Dial(const Rendezvous& rendezvous, const std::string& hostname, std::optional<int> own_port) {
+  Dialled dialled =
+      own_port ? Dialled{.connection = Connect({OwnAddress(rendezvous.endpoint), *own_port}, kConnectTimeout)}
+               : HostOrJoin(rendezvous, hostname);
+  if (!dialled.connection.ok()) return dialled;
+  v1::Route& route = dialled.route;
+  route.set_coordinator_address(PeerEnd(dialled.connection->get()).host);
+  route.set_source_address(LocalEnd(dialled.connection->get()).host);
+  if (rendezvous.one_node()) return dialled;
+  route.set_advertised_address(AdvertisedAddress(rendezvous.local_addr));
+  for (const Interface& interface : Interfaces()) {
+    if (IsReachable(interface.address)) route.add_interface_addresses(interface.address);
+  }
+  return dialled;
+}
+
+RemoteEndpoint ProbeEndpoint(const HostPort& endpoint) {
+  const auto addresses = Resolve(endpoint.host);
+  if (!addresses.ok()) return {};
+  if (std::ranges::any_of(*addresses, IsOwnAddress)) return {.is_this_machine = true};
+  return {.coordinator_id = IdentifyAt(*addresses, endpoint.port)};
+}
+
+bool HostnameIsReachable(const std::string& hostname) {
+  const auto addresses = Resolve(hostname).value_or(std::vector<std::string>());
+  const auto chosen = std::ranges::find_if(addresses, IsOwnAddress);
+  return chosen != addresses.end() && IsReachable(*chosen);
+}
+
+std::string InterfaceFor(const std::string& address) {
+  const std::vector<Interface> interfaces = Interfaces();
+  auto found = std::ranges::find(interfaces, address, &Interface::address);
+  if (found == interfaces.end()) {
+    found = std::ranges::find_if(interfaces, IsReachable, &Interface::address);
+  }
+  return found == interfaces.end() ? "" : found->name;
+}
+
+}  // namespace ptlaunch

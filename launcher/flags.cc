@@ -1,0 +1,164 @@
+#include "launcher/flags.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "absl/log/check.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+
+namespace ptlaunch {
+namespace {
+
+using enum Flag::Origin;
+
+constexpr std::string_view kSize = "Size";
+constexpr std::string_view kMeeting = "Finding the other nodes";
+constexpr std::string_view kProgram = "What to run";
+constexpr std::string_view kFailure = "Failures and signals";
+constexpr std::string_view kOutput = "Output";
+constexpr std::string_view kDevices = "Devices";
+constexpr std::string_view kInert = "Accepted for torchrun's sake";
+
+constexpr auto kFlags = std::to_array<Flag>({
+    {"nnodes", kTorchrun, "N|MIN:MAX", kSize, "Number of nodes (default 1)"},
+    {"nproc-per-node", kTorchrun, "N|cpu", kSize, "Workers on this node (default 1)"},
+    {"role", kTorchrun, "NAME", kSize, "The role of this node's workers (default: default)"},
+
+    {"standalone", kTorchrun, "", kMeeting, "Run on this machine alone, whatever else is set"},
+    {"node-rank", kTorchrun, "N", kMeeting,
+     "This node's rank, from 0. With c10d it only orders the nodes, if all differ"},
+    {"master-addr", kTorchrun, "HOST", kMeeting, "Where node rank 0 is (default 127.0.0.1)"},
+    {"master-port", kTorchrun, "PORT", kMeeting,
+     "Its port (default 29500, or any free port for one node)"},
+    {"rdzv-backend", kTorchrun, "static|c10d", kMeeting,
+     "static: you give the node ranks (default). c10d: ptlaunch assigns them"},
+    {"rdzv-endpoint", kTorchrun, "HOST[:PORT]", kMeeting,
+     "The node that hosts the coordinator (with c10d, default localhost:29400)"},
+    {"rdzv-id", kTorchrun, "ID", kMeeting, "The job's id, the same on every node"},
+    {"rdzv-conf", kTorchrun, "KEY=VALUE,...", kMeeting,
+     "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, is_host"},
+    {"local-addr", kTorchrun, "HOST", kMeeting,
+     "Where other nodes reach this one (default: the address that it dials from)"},
+    {"store", kOurs, "launcher|worker", kMeeting,
+     "Who serves PyTorch's store: ptlaunch (default) or rank 0"},
+
+    {"module", kTorchrun, "", kProgram, "SCRIPT is a module, as for python -m", 'm'},
+    {"no-python", kTorchrun, "", kProgram, "SCRIPT is a program to run directly"},
+    {"stdin", kOurs, "RANK|all|none", kProgram,
+     "Who reads standard input (default: all from a terminal, else rank 0)"},
+
+    {"max-restarts", kTorchrun, "N", kFailure, "Restarts of the whole job (default 0)"},
+    {"shutdown-timeout", kTorchrun, "SECONDS", kFailure,
+     "Time between asking workers to stop and killing them (default 30)"},
+    {"signals-to-handle", kTorchrun, "LIST", kFailure,
+     "Signals that are passed on and stop the job (default SIGTERM, SIGINT, SIGHUP, SIGQUIT)"},
+
+    {"log-dir", kTorchrun, "FOLDER", kOutput, "Where log and error files go; /dev/null for none"},
+    {"redirects", kTorchrun, "STREAMS", kOutput,
+     "Write to files only: 1 stdout, 2 stderr, 3 both, or by local rank as in 0:1,1:3", 'r'},
+    {"tee", kTorchrun, "STREAMS", kOutput, "Write to files and, with a prefix, to the console", 't'},
+    {"log-prefix", kOurs, "TEMPLATE", kOutput,
+     "Prefix every console line. Takes ${rank}, ${local_rank}, ${node_rank}, ${hostname} and "
+     "${role_name}"},
+    {"local-ranks-filter", kTorchrun, "LIST", kOutput, "Show only these local ranks on the console"},
+    {"duplicate-stdout-filters", kTorchrun, "LIST", kOutput,
+     "Copy teed lines that hold one of these texts to filtered_stdout.log"},
+    {"duplicate-stderr-filters", kTorchrun, "LIST", kOutput, "The same, to filtered_stderr.log"},
+    {"event-log-handler", kTorchrun, "null|console", kOutput,
+     "console: say when each generation starts and stops"},
+
+    {"virtual-local-rank", kTorchrun, "", kDevices,
+     "Show each worker only its own GPU, and set LOCAL_RANK=0"},
+    {"numa-binding", kTorchrunWithoutVariable, "MODE", kDevices, "Not supported yet"},
+
+    {"run-path", kTorchrun, "", kInert, "SCRIPT is a Python file, even with -m or --no-python"},
+    {"start-method", kTorchrun, "METHOD", kInert, "No effect: every worker is a new process"},
+    {"monitor-interval", kTorchrun, "SECONDS", kInert, "No effect: an exit is noticed at once"},
+    {"logs-specs", kTorchrunWithoutVariable, "NAME", kInert,
+     "Only 'default': Python plug-ins cannot be loaded"},
+});
+
+}  // namespace
+
+std::string Flag::Variable() const {
+  if (origin == kTorchrunWithoutVariable) return "";
+  return absl::StrCat(origin == kOurs ? "PTLAUNCH_" : "PET_",
+                      absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}})));
+}
+
+std::span<const Flag> AllFlags() { return kFlags; }
+
+const Flag* FindFlag(std::string_view name) {
+  const auto* flag = std::ranges::find(kFlags, name, &Flag::name);
+  return flag == kFlags.end() ? nullptr : flag;
+}
+
+bool ParseSeconds(std::string_view text, absl::Duration& duration) {
+  double seconds = 0;
+  if (!absl::SimpleAtod(text, &seconds) || !std::isfinite(seconds) || seconds < 0) return false;
+  duration = absl::Seconds(std::min(seconds, 1e9));
+  return true;
+}
+
+bool ParseSwitch(std::string_view text, bool& on) {
+  int number = 0;
+  if (!text.empty() && !absl::SimpleAtoi(text, &number)) return absl::SimpleAtob(text, &on);
+  on = number != 0;
+  return true;
+}
+
+const FlagValue* FlagReader::Find(std::string_view name) const {
+  CHECK(FindFlag(name) != nullptr) << name;
+  const auto entry = values_.find(name);
+  return entry == values_.end() ? nullptr : &entry->second;
+}
+
+std::string FlagReader::Text(std::string_view name, std::string_view fallback) const {
+  const FlagValue* value = Find(name);
+  return value == nullptr ? std::string(fallback) : value->text;
+}
+
+bool FlagReader::Switch(std::string_view name) {
+  bool on = false;
+  if (!ParseSwitch(Text(name), on)) Refuse(name, "expected 1 or 0");
+  return on;
+}
+
+int FlagReader::Integer(std::string_view name, int fallback, int min, int max) {
+  if (!Has(name)) return fallback;
+  int number = 0;
+  if (absl::SimpleAtoi(Text(name), &number) && number >= min && number <= max) return number;
+  Refuse(name, absl::StrCat("expected a whole number from ", min, " to ", max));
+  return fallback;
+}
+
+absl::Duration FlagReader::Seconds(std::string_view name, absl::Duration fallback) {
+  if (Has(name) && !ParseSeconds(Text(name), fallback)) Refuse(name, "expected a number of seconds");
+  return fallback;
+}
+
+std::string FlagReader::Choice(std::string_view name,
+                               std::initializer_list<std::string_view> choices) {
+  std::string choice = absl::AsciiStrToLower(Text(name, *choices.begin()));
+  if (std::ranges::contains(choices, choice)) return choice;
+  Refuse(name, absl::StrCat("expected one of ", absl::StrJoin(choices, ", ")));
+  return std::string(*choices.begin());
+}
+
+std::string FlagReader::About(std::string_view name, std::string_view text) const {
+  const FlagValue* value = Find(name);
+  if (value == nullptr) return absl::StrCat("--", name, ": ", text);
+  return absl::StrCat(value->source, value->source.contains("--") ? " " : "=",
+                      value->text.empty() ? "''" : value->text, ": ", text);
+}
+
+void FlagReader::Refuse(std::string_view name, std::string_view text) { Fail(About(name, text)); }
+void FlagReader::WarnAbout(std::string_view name, std::string_view text) { Warn(About(name, text)); }
+void FlagReader::Fail(std::string_view text) { status_.Update(absl::InvalidArgumentError(text)); }
+
+}  // namespace ptlaunch

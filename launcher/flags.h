@@ -1,0 +1,87 @@
+// The table of flags, and the values that a user gave them.
+#ifndef PTLAUNCH_LAUNCHER_FLAGS_H_
+#define PTLAUNCH_LAUNCHER_FLAGS_H_
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace ptlaunch {
+
+struct Flag {
+  enum class Origin : uint8_t {
+    // Has a PET_ variable, and may be shortened to a unique prefix.
+    kTorchrun,
+    kTorchrunWithoutVariable,
+    // Has a PTLAUNCH_ variable. It must be spelt out, so it never takes a prefix from torchrun.
+    kOurs,
+  };
+
+  std::string_view name;  // With hyphens, without the leading two.
+  Origin origin = Origin::kTorchrun;
+  std::string_view value_name;  // Empty for a switch.
+  std::string_view topic;
+  std::string_view help;
+  char letter = 0;
+
+  // Empty if it has none.
+  std::string Variable() const;
+};
+
+std::span<const Flag> AllFlags();
+const Flag* FindFlag(std::string_view name);
+
+struct FlagValue {
+  std::string text;
+  // How to name it in a message: the flag, or the variable that it came from.
+  std::string source;
+};
+using FlagValues = std::map<std::string, FlagValue, std::less<>>;
+
+// Reads flag values as types. It keeps the first error and then returns fallbacks, so that a caller
+// checks once, at the end.
+class FlagReader {
+ public:
+  explicit FlagReader(const FlagValues& values) : values_(values) {}
+
+  bool Has(std::string_view name) const { return Find(name) != nullptr; }
+  std::string Text(std::string_view name, std::string_view fallback = "") const;
+  bool Switch(std::string_view name);
+  int Integer(std::string_view name, int fallback, int min, int max);
+  absl::Duration Seconds(std::string_view name, absl::Duration fallback);
+  // The first choice is the default.
+  std::string Choice(std::string_view name, std::initializer_list<std::string_view> choices);
+
+  // Both give "--flag VALUE: TEXT", or name the variable that set it.
+  void Refuse(std::string_view name, std::string_view text);
+  void WarnAbout(std::string_view name, std::string_view text);
+  void Fail(std::string_view text);
+  void Warn(std::string text) { warnings_.push_back(std::move(text)); }
+
+  const absl::Status& status() const { return status_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  const FlagValue* Find(std::string_view name) const;
+  std::string About(std::string_view name, std::string_view text) const;
+
+  const FlagValues& values_;
+  absl::Status status_;
+  std::vector<std::string> warnings_;
+};
+
+// A number of seconds that is not negative.
+bool ParseSeconds(std::string_view text, absl::Duration& duration);
+// An integer, as torchrun's variables have it, or a word such as "true" or "no".
+bool ParseSwitch(std::string_view text, bool& on);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LAUNCHER_FLAGS_H_

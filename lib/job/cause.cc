@@ -1,0 +1,64 @@
+#include "lib/job/cause.h"
+
+#include <csignal>
+
+#include "lib/text/text.h"
+
+namespace ptlaunch {
+namespace {
+
+using v1::Cause;
+
+int Weight(const Cause& cause) {
+  switch (cause.kind()) {
+    case Cause::BAD_SETUP:
+      return 2;
+    case Cause::NODE_LOST:
+    case Cause::WORKER_NOT_STARTED:
+      return 1;
+    case Cause::WORKER_SIGNALLED:
+      return cause.signal() == SIGABRT ? 0 : 1;
+    default:
+      return 0;
+  }
+}
+
+int FixedExitCode(Cause::Kind kind) {
+  switch (kind) {
+    case Cause::NODE_LOST:
+      return kExitNodeLost;
+    case Cause::RENDEZVOUS_TIMED_OUT:
+      return kExitRendezvousTimedOut;
+    case Cause::JOIN_REFUSED:
+      return kExitJoinRefused;
+    case Cause::BAD_SETUP:
+      return kExitBadSetup;
+    default:
+      return kExitLauncherFailed;
+  }
+}
+
+}  // namespace
+
+Cause MakeCause(Cause::Kind kind, std::string_view summary) {
+  Cause cause;
+  cause.set_kind(kind);
+  cause.set_exit_code(FixedExitCode(kind));
+  cause.set_summary(Printable(summary));
+  return cause;
+}
+
+Cause MakeSignalCause(Cause::Kind kind, int signal, std::string_view summary) {
+  Cause cause = MakeCause(kind, summary);
+  cause.set_signal(signal);
+  cause.set_exit_code(kExitSignalBase + signal);
+  return cause;
+}
+
+bool Outranks(const Cause& later, const Cause& earlier) { return Weight(later) > Weight(earlier); }
+
+bool IsFree(const Cause& cause) {
+  return cause.kind() == Cause::OLD_STORE_CLIENT || cause.kind() == Cause::NODES_JOINED;
+}
+
+}  // namespace ptlaunch

@@ -1,0 +1,33 @@
+// Exit codes, and which of several causes to blame.
+#ifndef PTLAUNCH_LIB_JOB_CAUSE_H_
+#define PTLAUNCH_LIB_JOB_CAUSE_H_
+
+#include <string_view>
+
+#include "proto/messages.pb.h"
+
+namespace ptlaunch {
+
+inline constexpr int kExitBadSetup = 2;
+inline constexpr int kExitLauncherFailed = 70;
+inline constexpr int kExitNodeLost = 74;
+inline constexpr int kExitRendezvousTimedOut = 75;
+inline constexpr int kExitJoinRefused = 77;
+inline constexpr int kExitCannotExecute = 126;
+inline constexpr int kExitNotFound = 127;
+inline constexpr int kExitSignalBase = 128;
+
+// Sets the exit code of the kinds that have a fixed one.
+v1::Cause MakeCause(v1::Cause::Kind kind, std::string_view summary);
+v1::Cause MakeSignalCause(v1::Cause::Kind kind, int signal, std::string_view summary);
+
+// Whether `later` explains a failure better than `earlier`, though it was reported after it. When
+// a rank vanishes, its peers raise an error or abort, and their reports can arrive first.
+bool Outranks(const v1::Cause& later, const v1::Cause& earlier);
+
+// Whether a restart for this cause leaves the budget untouched.
+bool IsFree(const v1::Cause& cause);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_JOB_CAUSE_H_

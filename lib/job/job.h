@@ -1,0 +1,113 @@
+// The validated description of this node's part in a job. Nothing that is given one reads flags or
+// the environment.
+#ifndef PTLAUNCH_LIB_JOB_JOB_H_
+#define PTLAUNCH_LIB_JOB_JOB_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lib/job/timing.h"
+#include "lib/os/net.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch {
+
+inline constexpr int kMaxWorldSize = 1 << 24;
+inline constexpr int kMaxNodes = 1 << 20;
+inline constexpr int kMaxNproc = 4096;
+
+struct Rendezvous {
+  std::string job_id;
+  int min_nodes = 1;
+  int max_nodes = 1;
+  bool static_ranks = false;
+  int node_rank = 0;
+  // For a one-node job, a loopback address. Port 0 is any free port.
+  HostPort endpoint;
+  // The user asked for this MASTER_PORT, so every generation's store uses it.
+  bool fixed_store_port = false;
+  // Unset: whoever owns the endpoint's address hosts the coordinator.
+  std::optional<bool> is_host;
+  std::string local_addr;
+
+  bool one_node() const { return max_nodes == 1; }
+};
+
+struct Program {
+  // The first is looked up on PATH. $local_rank is replaced in the others.
+  std::vector<std::string> arguments;
+  // The file that the first argument names.
+  std::string path;
+  // The Python script, if the job runs one from a file.
+  std::string script;
+};
+
+enum class Stream : uint8_t { kStdout = 1, kStderr = 2 };
+
+// A choice of streams for each local rank, as torchrun's --redirects and --tee write it.
+struct StreamChoice {
+  int every_rank = 0;
+  std::map<int, int> by_rank;
+
+  bool Has(int local_rank, Stream stream) const {
+    const auto entry = by_rank.find(local_rank);
+    return ((entry == by_rank.end() ? every_rank : entry->second) & static_cast<int>(stream)) != 0;
+  }
+  bool any() const { return every_rank != 0 || !by_rank.empty(); }
+};
+
+struct Logging {
+  // Unset: no files at all.
+  std::optional<std::string> folder;
+  // The user named no folder, so `folder` is the one for temporary files.
+  bool temporary = false;
+  StreamChoice redirects;
+  StreamChoice tee;
+  // Local ranks that reach the console. Empty means all.
+  std::set<int> console_ranks;
+  std::vector<std::string> stdout_filters;
+  std::vector<std::string> stderr_filters;
+  std::string prefix_template;
+  // Prefix all console output, not only what is teed.
+  bool always_prefix = false;
+  bool verbose = false;
+  // Where the launcher records the job's first cause, as a worker with @record would.
+  std::string error_file;
+};
+
+struct StdinChoice {
+  bool all = false;
+  std::optional<int> rank;
+
+  bool Has(int global_rank) const { return all || rank == global_rank; }
+};
+
+struct Job {
+  Rendezvous rendezvous;
+  Timeouts timeouts;
+  int max_restarts = 0;
+  bool worker_store = false;
+
+  std::string hostname;
+  std::string role;
+  int nproc = 1;
+  Program program;
+  // What every worker inherits.
+  StringMap environment;
+  // Under --virtual-local-rank, each local rank's CUDA_VISIBLE_DEVICES.
+  std::vector<std::string> virtual_devices;
+  StdinChoice stdin_choice;
+  Logging logging;
+
+  std::vector<int> stop_signals;
+  // Passed on to the workers, while the job continues.
+  std::vector<int> forwarded_signals;
+};
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_JOB_JOB_H_

@@ -1,0 +1,53 @@
+// Time as the agent's and the coordinator's cores see it.
+#ifndef PTLAUNCH_LIB_JOB_TIMING_H_
+#define PTLAUNCH_LIB_JOB_TIMING_H_
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/time/time.h"
+
+namespace ptlaunch {
+
+// The event that lets a core act on its deadlines. Drivers send one every kTickInterval.
+struct Tick {};
+inline constexpr absl::Duration kTickInterval = absl::Milliseconds(200);
+
+struct Timeouts {
+  absl::Duration heartbeat = absl::Seconds(5);
+  // Silence after which a peer counts as gone.
+  absl::Duration lease = absl::Seconds(15);
+  // The lease after a closed stream: long enough to dial again.
+  absl::Duration redial = absl::Seconds(2);
+  // The lease where losing the node would end a job whose workers are all still healthy.
+  absl::Duration last_lease = absl::Seconds(120);
+  // How long an agent keeps its workers without a coordinator.
+  absl::Duration coordinator_away = absl::Seconds(300);
+  absl::Duration join = absl::Seconds(600);
+  // How long a job with its minimum of nodes waits for more.
+  absl::Duration last_call = absl::Seconds(30);
+  // Between asking workers to stop and killing them.
+  absl::Duration grace = absl::Seconds(30);
+};
+
+// Counts only the time in which its owner was running. A process that was paused has not been
+// listening, so the pause must not count as its peers' silence.
+class AwakeClock {
+ public:
+  void Advance(absl::Duration monotonic_now) {
+    awake_ += std::min(monotonic_now - last_.value_or(monotonic_now), kLongestStep);
+    last_ = monotonic_now;
+  }
+
+  absl::Duration now() const { return awake_; }
+
+ private:
+  static constexpr absl::Duration kLongestStep = absl::Seconds(1);
+
+  std::optional<absl::Duration> last_;
+  absl::Duration awake_;
+};
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_JOB_TIMING_H_

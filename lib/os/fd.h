@@ -1,0 +1,57 @@
+#ifndef PTLAUNCH_LIB_OS_FD_H_
+#define PTLAUNCH_LIB_OS_FD_H_
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace ptlaunch {
+
+// Owns a file descriptor. Every descriptor that ptlaunch opens is close-on-exec.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(other.Release()) {}
+  Fd& operator=(Fd&& other) noexcept {
+    Reset(other.Release());
+    return *this;
+  }
+  ~Fd() { Reset(); }
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+  int Release() { return std::exchange(fd_, -1); }
+  void Reset(int fd = -1);
+
+ private:
+  int fd_ = -1;
+};
+
+// A one-way channel whose read end never blocks.
+struct Pipe {
+  Fd read;
+  Fd write;
+};
+
+absl::StatusOr<Pipe> MakePipe();
+
+// A pipe whose writer sees a terminal. Bytes pass through unchanged.
+absl::StatusOr<Pipe> MakeTerminalPipe();
+
+// Blocks until all is written, also where another process made `fd` non-blocking.
+absl::Status WriteAll(int fd, std::string_view data);
+
+// Fails with OutOfRange if the file holds more than `max_size` bytes.
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_size);
+
+// Writes in place, since a mounted file or a device cannot be renamed over.
+absl::Status WriteFile(const std::string& path, std::string_view data);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_OS_FD_H_

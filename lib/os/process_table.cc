@@ -1,0 +1,72 @@
+#include "lib/os/process_table.h"
+
+#include <dirent.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "lib/os/fd.h"
+
+namespace ptlaunch {
+namespace {
+
+std::multimap<pid_t, Process> ProcessesByParent() {
+  std::multimap<pid_t, Process> processes;
+  const std::unique_ptr<DIR, decltype([](DIR* dir) { closedir(dir); })> proc(opendir("/proc"));
+  if (!proc) return processes;
+  while (const dirent* entry = readdir(proc.get())) {
+    pid_t pid = 0;
+    if (!absl::SimpleAtoi(entry->d_name, &pid)) continue;
+    if (const auto process = FindProcess(pid)) processes.emplace(process->parent, *process);
+  }
+  return processes;
+}
+
+}  // namespace
+
+std::optional<Process> ParseProcessStat(std::string_view stat) {
+  // "PID (NAME) STATE PARENT GROUP SESSION TTY TTY_GROUP FLAGS ...", where NAME may hold anything.
+  const size_t open = stat.find(" (");
+  const size_t close = stat.rfind(") ");
+  if (close == std::string_view::npos || open > close) return std::nullopt;
+  const std::vector<std::string_view> fields = absl::StrSplit(stat.substr(close + 2), ' ');
+  Process process{.name = std::string(stat.substr(open + 2, close - open - 2))};
+  uint32_t flags = 0;
+  if (fields.size() < 7 || !absl::SimpleAtoi(stat.substr(0, open), &process.pid) ||
+      !absl::SimpleAtoi(fields[1], &process.parent) ||
+      !absl::SimpleAtoi(fields[2], &process.group) || !absl::SimpleAtoi(fields[6], &flags)) {
+    return std::nullopt;
+  }
+  constexpr uint32_t kExiting = 0x4;  // The kernel's PF_EXITING.
+  process.exiting = (flags & kExiting) != 0 || fields[0] == "Z";
+  return process;
+}
+
+std::optional<Process> FindProcess(pid_t pid) {
+  const auto stat = ReadFile(absl::StrCat("/proc/", pid, "/stat"), 4096);
+  return stat.ok() ? ParseProcessStat(*stat) : std::nullopt;
+}
+
+std::vector<Process> Descendants(std::span<const pid_t> spared) {
+  std::multimap<pid_t, Process> processes = ProcessesByParent();
+  std::vector<Process> found;
+  const auto take_children = [&](pid_t parent) {
+    while (auto child = processes.extract(parent)) {
+      if (!std::ranges::contains(spared, child.mapped().pid)) {
+        found.push_back(std::move(child.mapped()));
+      }
+    }
+  };
+  take_children(getpid());
+  for (size_t visited = 0; visited < found.size();) take_children(found[visited++].pid);
+  return found;
+}
+
+}  // namespace ptlaunch

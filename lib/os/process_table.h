@@ -1,0 +1,35 @@
+// What /proc says about other processes.
+#ifndef PTLAUNCH_LIB_OS_PROCESS_TABLE_H_
+#define PTLAUNCH_LIB_OS_PROCESS_TABLE_H_
+
+#include <sys/types.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ptlaunch {
+
+struct Process {
+  pid_t pid = 0;
+  pid_t parent = 0;
+  pid_t group = 0;
+  std::string name;
+  // The kernel has begun to tear it down, so its exit status is already decided.
+  bool exiting = false;
+};
+
+// Parses the content of /proc/PID/stat.
+std::optional<Process> ParseProcessStat(std::string_view stat);
+
+std::optional<Process> FindProcess(pid_t pid);
+
+// This process's descendants, parents first, without those in `spared` and theirs. A subreaper
+// keeps its orphans among them, whatever session they moved to.
+std::vector<Process> Descendants(std::span<const pid_t> spared = {});
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_OS_PROCESS_TABLE_H_

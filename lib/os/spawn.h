@@ -1,0 +1,42 @@
+#ifndef PTLAUNCH_LIB_OS_SPAWN_H_
+#define PTLAUNCH_LIB_OS_SPAWN_H_
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/os/fd.h"
+
+namespace ptlaunch {
+
+struct SpawnOptions {
+  std::string path;
+  std::vector<std::string> arguments;    // With argv[0].
+  std::vector<std::string> environment;  // NAME=VALUE.
+  std::array<int, 3> stdio = {0, 1, 2};
+  rlimit open_files{};
+};
+
+struct Child {
+  pid_t pid = 0;
+  Fd exec_errors;
+
+  // Once the child has exited: the errno that kept its program from starting, or 0.
+  int ExecError() const;
+};
+
+// Starts a program in a session of its own, with default signal handling. It does not wait for the
+// exec, which a network file system can stall. Call it on the main thread only: the child is killed
+// when the calling thread ends.
+absl::StatusOr<Child> Spawn(const SpawnOptions& options);
+
+// Raises this process's limit on open files as far as allowed, and returns the former limit.
+rlimit RaiseOpenFileLimit();
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_OS_SPAWN_H_

@@ -1,0 +1,45 @@
+#ifndef PTLAUNCH_LIB_RPC_SERVER_H_
+#define PTLAUNCH_LIB_RPC_SERVER_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "lib/os/event_loop.h"
+#include "lib/os/fd.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::rpc {
+
+// Names one stream. It is never 0, and never used twice.
+using StreamId = uint64_t;
+
+// The Coordinator service, over connections that others accept. Its methods are called, and its
+// handlers run, on the loop's thread. It must live as long as the loop runs.
+class Server {
+ public:
+  struct Handlers {
+    std::function<void(StreamId, const std::string& peer_address, v1::AgentState)> on_state;
+    // Not called for a stream that Close() ended.
+    std::function<void(StreamId)> on_closed;
+  };
+
+  Server(EventLoop& loop, uint64_t coordinator_id, Handlers handlers);
+  ~Server();
+
+  void Serve(Fd connection);
+
+  // Replaces any directive that the stream has not begun to send.
+  void Send(StreamId id, v1::Directive directive);
+  // Ends the stream after its last directive.
+  void Close(StreamId id);
+
+ private:
+  class Service;
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace ptlaunch::rpc
+
+#endif  // PTLAUNCH_LIB_RPC_SERVER_H_

@@ -1,0 +1,57 @@
+#ifndef PTLAUNCH_LIB_STORE_SERVER_H_
+#define PTLAUNCH_LIB_STORE_SERVER_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "lib/os/event_loop.h"
+#include "lib/os/fd.h"
+
+namespace ptlaunch::store {
+
+struct Trouble {
+  enum class Kind : uint8_t {
+    // The job's first client is torch 2.1 or older. It is left waiting, so that it fails no worker.
+    kOldClient,
+    kUnknownOpcode,
+    // The connection was closed for any other reason.
+    kBadClient,
+  };
+  Kind kind = Kind::kBadClient;
+  std::string text;
+};
+
+// Serves PyTorch's store on a thread of its own, over connections that others accept.
+class Server {
+ public:
+  // Called on the server's thread, at most a few times for each generation.
+  using TroubleHandler = std::function<void(Trouble)>;
+
+  Server();
+  ~Server();
+
+  // Closes every connection and starts an empty key space. Store clients cannot authenticate, so
+  // only loopback and `allowed_addresses` are served.
+  void Open(std::vector<std::string> allowed_addresses, TroubleHandler on_trouble);
+  void Close();
+
+  // While the store is closed, so is the connection.
+  void Serve(Fd connection);
+
+ private:
+  class Generation;
+  class Connection;
+
+  EventLoop loop_;
+  std::shared_ptr<Generation> generation_;
+  bool seen_modern_client_ = false;
+  std::thread thread_;
+};
+
+}  // namespace ptlaunch::store
+
+#endif  // PTLAUNCH_LIB_STORE_SERVER_H_

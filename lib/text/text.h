@@ -1,0 +1,38 @@
+#ifndef PTLAUNCH_LIB_TEXT_TEXT_H_
+#define PTLAUNCH_LIB_TEXT_TEXT_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+
+namespace ptlaunch {
+
+using StringMap = std::map<std::string, std::string, std::less<>>;
+
+// Python's string.Template.safe_substitute: replaces $name and ${name} where `values` has the name,
+// turns $$ into $, and leaves all else alone.
+std::string Substitute(std::string_view text, const StringMap& values);
+
+// Orders runs of digits by value, so that node2 comes before node10.
+bool NaturalLess(std::string_view a, std::string_view b);
+
+// Escapes control characters, so that the text stays on one line and cannot steer a terminal.
+std::string Printable(std::string_view text);
+
+// The candidate that `word` is most likely a misspelling of, or "" if none is close.
+std::string_view Closest(std::string_view word, std::span<const std::string_view> candidates);
+
+// "1 node", "2 nodes".
+std::string Count(int64_t number, std::string_view noun);
+
+// "30 s", "0.5 s".
+std::string InSeconds(absl::Duration duration);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_TEXT_TEXT_H_
