@@ -4,5 +4,5 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13
-  - accelerate
-  - lightning
+  - accelerate=1.13
+  - lightning=2.6

@@ -1,0 +1,74 @@
+import contextlib
+import os
+import signal
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import PTLAUNCH, Run, free_port  # noqa: E402
+
+
+class Launcher:
+    """Starts processes, and marks their environment so that all that they spawn can be found."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._runs = []
+        self._mark = uuid.uuid4().hex
+        self.temp = folder / "temp"
+        self.temp.mkdir()
+
+    def __call__(self, *arguments, program=PTLAUNCH, through=(), env=None, **options):
+        environment = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": self._folder,
+            "LANG": "C.UTF-8",
+            "TMPDIR": self.temp,
+            "PYTHON_EXEC": sys.executable,
+            "GLOO_SOCKET_IFNAME": "lo",
+            "STARTED_BY_TEST": self._mark,
+        } | (env or {})
+        run = Run(
+            [*through, program, *arguments],
+            self._folder / f"run{len(self._runs)}",
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            cwd=self._folder,
+            **options,
+        )
+        self._runs.append(run)
+        return run
+
+    def alive(self):
+        """The pids of the processes that this test started, directly or not, and that still run."""
+        pids = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if self._mark.encode() in path.read_bytes():
+                    pids.append(int(path.parent.name))
+        return pids
+
+    def kill_all(self):
+        pids = self.alive()
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for run in self._runs:
+            run.process.wait()
+        return pids
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Every test that uses this also checks that no process is left behind."""
+    launcher = Launcher(tmp_path)
+    yield launcher
+    assert launcher.kill_all() == [], "processes were left behind"
+
+
+@pytest.fixture
+def port():
+    return free_port()

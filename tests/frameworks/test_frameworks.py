@@ -1,0 +1,41 @@
+"""Scripts written for torchrun, in environments of their own."""
+
+import os
+import re
+
+import pytest
+
+from harness import TRAIN, WORKERS, static, weights
+
+
+def tool(prefix_variable, name):
+    return f"{os.environ[prefix_variable]}/bin/{name}"
+
+
+@pytest.mark.parametrize("script", ["with_accelerate.py", "with_lightning.py"])
+def test_the_result_is_the_same_as_under_torchrun(launch, script):
+    env = {"PYTHON_EXEC": tool("PTLAUNCH_FRAMEWORKS_PREFIX", "python")}
+    flags = ["--nproc-per-node", 2, "--local-addr", "127.0.0.1", WORKERS / script]
+
+    def results(**options):
+        return sorted(re.findall("result: .*", launch(*flags, env=env, **options).expect().out))
+
+    ours = results()
+    print(*ours, sep="\n")
+    assert [line.split(",")[0] for line in ours] == ["result: rank 0 of 2", "result: rank 1 of 2"]
+    assert len({line.split(",", 1)[1] for line in ours}) == 1
+    assert ours == results(program=tool("PTLAUNCH_FRAMEWORKS_PREFIX", "torchrun"))
+
+
+def test_torch_2_1_runs_through_the_fallback(launch):
+    env = {"PYTHON_EXEC": tool("PTLAUNCH_OLD_TORCH_PREFIX", "python")}
+    job = launch("--nproc-per-node", 2, TRAIN, "--steps", 20, env=env).expect()
+    assert "torch 2.1 or older" in job.err
+    assert weights(job)[0] == weights(job)[1]
+
+
+def test_torch_2_1_restarts_on_two_nodes(launch, port):
+    env = {"PYTHON_EXEC": tool("PTLAUNCH_OLD_TORCH_PREFIX", "python"), "KILLS": 1}
+    flags = ["--max-restarts", 1, WORKERS / "all_reduce.py"]
+    for node in [launch(*static(port, 2, rank), *flags, env=env) for rank in (0, 1)]:
+        assert "restarts 1, agent store False, torch 2.1." in node.expect().out

@@ -1,0 +1,115 @@
+"""Starts launchers as a user would, and waits on what they do."""
+
+import itertools
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PTLAUNCH = ROOT / "dist/bin/ptlaunch"
+TORCHRUN = Path(sys.executable).with_name("torchrun")
+WORKERS = ROOT / "tests/workers"
+TRAIN = ROOT / "examples/train_ddp.py"
+
+# Only a bound on a test that has already failed: nothing waits this long when it passes.
+PATIENCE = 180
+
+# Below the kernel's range for outgoing connections, and apart for each test process.
+_lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_ports = itertools.count(20000 + 1000 * _lane)
+
+
+def free_port():
+    for port in _ports:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+
+
+def wait_until(condition, describe=lambda: ""):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out\n{describe()}"
+        time.sleep(0.01)
+    return result
+
+
+def sh(script):
+    """The arguments that run a shell script as the worker. The launcher turns $$ into $."""
+    return ["--no-python", "sh", "-c", script.replace("$$", "$$$$")]
+
+
+def hold_until(path):
+    """A worker that says "up", and then waits for the file."""
+    return sh(f"echo up; until [ -e {path} ]; do sleep 0.02; done")
+
+
+def static(port, nnodes, node_rank, address="127.0.0.1"):
+    size = ["--nnodes", nnodes, "--node-rank", node_rank]
+    return [*size, "--master-addr", address, "--master-port", port]
+
+
+def c10d(port, nnodes, host="127.0.0.1"):
+    return ["--nnodes", nnodes, "--rdzv-backend", "c10d", "--rdzv-endpoint", f"{host}:{port}"]
+
+
+def weights(*runs):
+    """What examples/train_ddp.py printed, by rank."""
+    found = re.findall(r"rank (\d+) of \d+ has weights (\w+)", "".join(run.out for run in runs))
+    return {int(rank): digest for rank, digest in found}
+
+
+def dumps(*runs):
+    """What tests/workers/dump.py printed, in order of rank."""
+    lines = "".join(run.out for run in runs).splitlines()
+    found = [json.loads(line) for line in lines if line.startswith("{")]
+    return sorted(found, key=lambda dump: int(dump["env"]["RANK"]))
+
+
+class Run:
+    """One launcher, with its output in files."""
+
+    def __init__(self, command, stem, **options):
+        self._out = stem.with_suffix(".out")
+        self._err = stem.with_suffix(".err")
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+            self.process = subprocess.Popen([str(word) for word in command], **streams | options)
+
+    @property
+    def out(self):
+        return self._out.read_text(errors="replace")
+
+    @property
+    def err(self):
+        return self._err.read_text(errors="replace")
+
+    def __str__(self):
+        return f"{self.process.args}\n--- stdout\n{self.out[-3000:]}\n--- stderr\n{self.err[-6000:]}"
+
+    def wait_for(self, text, count=1):
+        def seen():
+            running = self.process.poll() is None
+            found = (self.out + self.err).count(text) >= count
+            assert found or running, f"it exited without saying {text!r}\n{self}"
+            return found
+
+        wait_until(seen, self.__str__)
+        return self
+
+    def expect(self, code=0):
+        wait_until(lambda: self.process.poll() is not None, self.__str__)
+        assert self.process.returncode == code, str(self)
+        return self
+
+    def agent_pid(self):
+        pid = self.process.pid
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())

@@ -1,0 +1,81 @@
+// The real agent and coordinator cores, joined by a pretend network under a virtual clock.
+#ifndef PTLAUNCH_TESTS_PROTOCOL_CLUSTER_H_
+#define PTLAUNCH_TESTS_PROTOCOL_CLUSTER_H_
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/agent_core.h"
+#include "launcher/coordinator/coordinator_core.h"
+
+namespace ptlaunch {
+
+// Every public method runs the cores until nothing more happens at the current time.
+class Cluster {
+ public:
+  struct Agent {
+    explicit Agent(const agent::Config& config) : id(config.node.agent_id()), nproc(config.node.nproc()), core(config) {}
+
+    uint64_t id;
+    int nproc;
+    agent::AgentCore core;
+    coordinator::StreamId stream = 0;
+    // Messages to and from it are lost, and it cannot dial.
+    bool cut_off = false;
+    bool dead = false;
+    bool workers_ignore_signals = false;
+    std::set<int> running;  // Local ranks.
+
+    std::vector<v1::Ticket> tickets;
+    std::string said;
+    std::optional<int> exit_code;
+  };
+
+  // For the agents added from now on.
+  v1::Settings settings;
+
+  // With `hosts`, the agent starts a coordinator, which ends when the agent does.
+  Agent& Add(const std::string& hostname, int node_rank, bool hosts = false, int nproc = 2);
+
+  void Pass(absl::Duration time);
+  // Time passes for the agents, while the coordinator's process does not run.
+  void PauseCoordinator(absl::Duration time);
+
+  void Deliver(Agent& agent, const agent::Event& event);
+  void EndWorker(Agent& agent, agent::WorkerExited exited);
+  void Succeed(Agent& agent);
+  // Both ends learn that the stream has closed. Returns its id.
+  coordinator::StreamId Reset(Agent& agent);
+  void Crash(Agent& agent);
+  void DeliverToCoordinator(const coordinator::Event& event);
+
+  std::string coordinator_said;
+
+ private:
+  void Post(Agent& agent, const agent::Event& event);
+  void Post(const coordinator::Event& event);
+  void CarryOut(Agent& agent, const agent::Effect& effect);
+  void CarryOut(const coordinator::Effect& effect);
+  void Dial(Agent& agent);
+  void HangUp(Agent& agent);
+  void End(Agent& agent);
+  void WorkerEnded(Agent& agent, const agent::WorkerExited& exited);
+  void Drain();
+
+  absl::Duration now_;
+  std::deque<Agent> agents_;
+  Agent* host_ = nullptr;
+  std::optional<coordinator::CoordinatorCore> coordinator_;
+  bool paused_ = false;
+  std::vector<coordinator::Event> backlog_;
+  coordinator::StreamId last_stream_ = 0;
+  std::deque<std::function<void()>> queue_;
+};
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_TESTS_PROTOCOL_CLUSTER_H_
