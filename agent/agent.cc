@@ -90,16 +90,17 @@ void Agent::OpenStore(const v1::Directive::OpenStore& request) {
   if (port.ok()) {
     Post(StoreOpened{generation, *port});
   } else {
-    Post(CannotGoOn{MakeCause(v1::Cause::BAD_SETUP, absl::StrCat("no store on ", job_.hostname, ": ",
-                                                                 port.status().message()))});
+    Post(CannotGoOn{MakeCause(v1::Cause::BAD_SETUP, absl::StrCat("no store on ", job_.hostname,
+                                                                 ": ", port.status().message()))});
   }
 }
 
 void Agent::Start(const v1::Ticket& ticket) {
   if (ticket.node_rank() != 0) store_.Close();
-  workers_ = std::make_shared<Workers>(
-      Workers::Context{loop_, job_, output_, open_files_, [this](Event event) { Post(std::move(event)); }},
-      ticket, link_.gloo_interface(ticket));
+  workers_ =
+      std::make_shared<Workers>(Workers::Context{loop_, job_, output_, open_files_,
+                                                 [this](Event event) { Post(std::move(event)); }},
+                                ticket, link_.gloo_interface(ticket));
   workers_->Start();
 }
 

@@ -261,8 +261,8 @@ void AgentCore::WatchWait() {
   const absl::Duration waited = now() - waiting_since_.value_or(now());
   if (waited >= config_.timeouts.join) {
     Leave(MakeCause(Cause::RENDEZVOUS_TIMED_OUT,
-                    absl::StrCat("gave up after ", InSeconds(config_.timeouts.join), " waiting for ",
-                                 WaitSubject(), ": ", WaitDetail())),
+                    absl::StrCat("gave up after ", InSeconds(config_.timeouts.join),
+                                 " waiting for ", WaitSubject(), ": ", WaitDetail())),
           kShortPatience);
   } else if (link_ != Link::kUp) {
     SayWait();
@@ -306,9 +306,9 @@ void AgentCore::WatchAbsentCoordinator() {
         "); waiting up to ", InSeconds(config_.timeouts.coordinator_away), " for it"))});
     return;
   }
-  const Cause lost = MakeCause(Cause::NODE_LOST,
-                               absl::StrCat("the node that hosts the coordinator at ",
-                                            config_.endpoint, " was lost: ", link_problem_.reason));
+  const Cause lost = MakeCause(
+      Cause::NODE_LOST, absl::StrCat("the node that hosts the coordinator at ", config_.endpoint,
+                                     " was lost: ", link_problem_.reason));
   Leave(stop_cause_ && !IsFree(*stop_cause_) ? *stop_cause_ : lost, absl::ZeroDuration());
 }
 

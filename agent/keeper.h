@@ -19,8 +19,8 @@ struct KeeperLink {
   Fd signals;
 };
 
-// Runs `agent` in a child process, which it must end, and returns the code to exit with. The caller must not
-// have started a thread.
+// Runs `agent` in a child process, which it must end, and returns the code to exit with. The caller
+// must not have started a thread.
 absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& agent);
 
 }  // namespace ptlaunch::agent

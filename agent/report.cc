@@ -50,8 +50,9 @@ std::string DescribeEvidence(const Cause& cause) {
 }  // namespace
 
 Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname) {
-  const std::string who = absl::StrCat("rank ", rank, " (", hostname, ", local rank ", exited.local_rank,
-                                       exited.pid > 0 ? absl::StrCat(", pid ", exited.pid) : "", ")");
+  const std::string who =
+      absl::StrCat("rank ", rank, " (", hostname, ", local rank ", exited.local_rank,
+                   exited.pid > 0 ? absl::StrCat(", pid ", exited.pid) : "", ")");
   Cause cause;
   if (exited.signal != 0) {
     cause = MakeSignalCause(Cause::WORKER_SIGNALLED, exited.signal,
@@ -71,11 +72,11 @@ Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname)
 }
 
 std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts) {
-  return absl::StrCat("restarting the job (",
-                      restart.charged()
-                          ? absl::StrCat("restart ", restart.restarts_used(), " of ", max_restarts)
-                          : "not counted as a restart",
-                      "): ", Printable(restart.cause().summary()), DescribeEvidence(restart.cause()));
+  return absl::StrCat(
+      "restarting the job (",
+      restart.charged() ? absl::StrCat("restart ", restart.restarts_used(), " of ", max_restarts)
+                        : "not counted as a restart",
+      "): ", Printable(restart.cause().summary()), DescribeEvidence(restart.cause()));
 }
 
 std::string DescribeEnd(const Cause& cause, int stopped_ranks) {

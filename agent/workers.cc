@@ -33,7 +33,8 @@ std::string Describe(const std::vector<Process>& processes) {
                       processes.size() > kMostNames ? ", ..." : "");
 }
 
-// `target` is a pid, or minus a process group. A suspended process acts on a signal only once it runs.
+// `target` is a pid, or minus a process group. A suspended process acts on a signal only once it
+// runs.
 bool SignalAndResume(pid_t target, int signal) {
   return kill(target, signal) == 0 && kill(target, SIGCONT) == 0;
 }
@@ -46,9 +47,9 @@ Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
       gloo_interface_(std::move(gloo_interface)),
       leftover_notice_(context_.loop,
                        [this] {
-                         context_.output.Say(absl::StrCat(
-                             "the workers have exited; waiting up to ",
-                             InSeconds(context_.job.timeouts.grace), " for ", Describe(Descendants())));
+                         context_.output.Say(absl::StrCat("the workers have exited; waiting up to ",
+                                                          InSeconds(context_.job.timeouts.grace),
+                                                          " for ", Describe(Descendants())));
                        }),
       kill_again_(context_.loop, [this] { KillAll(); }),
       evidence_deadline_(context_.loop, [this] { Finish({}); }) {}
@@ -63,7 +64,8 @@ void Workers::SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files) {
   if (phase_ != Phase::kPreparing) return;
   phase_ = Phase::kRunning;
   for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
-    const absl::Status status = files.ok() ? SpawnOne(local_rank, (*files)[local_rank]) : files.status();
+    const absl::Status status =
+        files.ok() ? SpawnOne(local_rank, (*files)[local_rank]) : files.status();
     if (status.ok()) continue;
     context_.emit(WorkerExited{.local_rank = local_rank,
                                .exit_code = kExitCannotExecute,
@@ -118,8 +120,9 @@ void Workers::Exited(const Worker& worker, int wait_status) {
   if (const int error = worker.child.ExecError(); error != 0) {
     exited.signal = 0;
     exited.exit_code = error == ENOENT ? kExitNotFound : kExitCannotExecute;
-    exited.start_error = absl::StrCat(context_.job.program.path, ": ", std::strerror(error),
-                                      error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
+    exited.start_error =
+        absl::StrCat(context_.job.program.path, ": ", std::strerror(error),
+                     error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
   }
   if (!exited.ok() && !exited.stopped) failed_ranks_.insert(worker.local_rank);
   context_.emit(std::move(exited));
@@ -179,7 +182,8 @@ void Workers::KillAll() {
   const std::vector<Process> left = Descendants();
   for (const Process& process : left) kill(process.pid, SIGKILL);
   if (++kill_rounds_ == kRoundsUntilUnkillable) {
-    context_.output.Say(absl::StrCat("still waiting, though SIGKILL was sent, for ", Describe(left)));
+    context_.output.Say(
+        absl::StrCat("still waiting, though SIGKILL was sent, for ", Describe(left)));
   }
   kill_again_.Start(kill_rounds_ < kRoundsUntilUnkillable ? kKillInterval : absl::Seconds(1));
   Reap();

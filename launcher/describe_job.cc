@@ -63,7 +63,8 @@ StdinChoice ReadStdin(FlagReader& flags, const Machine& machine) {
   const std::string text = flags.Text("stdin", machine.stdin_is_terminal ? "all" : "0");
   if (text == "all" || text == "none") return {.all = text == "all"};
   int rank = 0;
-  if (!absl::SimpleAtoi(text, &rank) || rank < 0) flags.Refuse("stdin", "expected a rank, all or none");
+  if (!absl::SimpleAtoi(text, &rank) || rank < 0)
+    flags.Refuse("stdin", "expected a rank, all or none");
   return {.rank = rank};
 }
 
@@ -73,8 +74,10 @@ void ReadSignals(FlagReader& flags, const Machine& machine, Job& job) {
   for (std::string_view name : absl::StrSplit(names, ',', absl::SkipWhitespace())) {
     name = absl::StripAsciiWhitespace(name);
     const int signal = ParseSignalName(name).value_or(0);
-    if (signal == 0 || signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD || signal == SIGPIPE) {
-      flags.Warn(absl::StrCat("--signals-to-handle: ignoring ", name, ", which ptlaunch cannot pass on"));
+    if (signal == 0 || signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD ||
+        signal == SIGPIPE) {
+      flags.Warn(
+          absl::StrCat("--signals-to-handle: ignoring ", name, ", which ptlaunch cannot pass on"));
     } else if (signal != SIGHUP || !machine.under_nohup) {
       job.stop_signals.push_back(signal);
     }
@@ -87,7 +90,8 @@ void ReadSignals(FlagReader& flags, const Machine& machine, Job& job) {
 absl::Duration ReadGrace(FlagReader& flags, const Machine& machine, absl::Duration grace) {
   const std::string text = machine.Variable("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   if (!flags.Has("shutdown-timeout") && !text.empty() && !ParseSeconds(text, grace)) {
-    flags.Fail(absl::StrCat("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=", text, ": expected a number of seconds"));
+    flags.Fail(
+        absl::StrCat("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=", text, ": expected a number of seconds"));
   }
   return flags.Seconds("shutdown-timeout", grace);
 }
@@ -108,7 +112,8 @@ void CheckInertSettings(FlagReader& flags, const Machine& machine) {
 
 }  // namespace
 
-Job DescribeJob(FlagReader& flags, const std::vector<std::string>& program, const Machine& machine) {
+Job DescribeJob(FlagReader& flags, const std::vector<std::string>& program,
+                const Machine& machine) {
   Job job{
       .max_restarts = flags.Integer("max-restarts", 0, 0, INT_MAX),
       .hostname = machine.hostname,

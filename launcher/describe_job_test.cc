@@ -40,8 +40,8 @@ Job Valid(std::string_view command, const StringMap& environment = {}) {
 }
 
 TEST(DescribeJob, TakesEverySpellingOfAFlag) {
-  for (const std::string flag : {"--nproc-per-node 3", "--nproc_per_node=3", "--nproc-per 3", "--np=3",
-                                 "run --nproc-per-node 2 --nproc-per-node 3"}) {
+  for (const std::string flag : {"--nproc-per-node 3", "--nproc_per_node=3", "--nproc-per 3",
+                                 "--np=3", "run --nproc-per-node 2 --nproc-per-node 3"}) {
     EXPECT_EQ(Valid(flag + " s.py").nproc, 3);
   }
   for (const std::string flag : {"-r3", "-r 3", "-r=3", "--redirect=3"}) {
@@ -79,13 +79,17 @@ TEST(DescribeJob, FlagsEndAtTheScript) {
 }
 
 TEST(DescribeJob, AFlagBeatsItsVariable) {
-  const StringMap environment = {{"PET_NPROC_PER_NODE", "4"}, {"PET_NO_PYTHON", "2"}, {"PET_STANDALONE", ""},
-                                 {"PET_NUMA_BINDING", "junk"}, {"PTLAUNCH_STORE", "worker"}};
+  const StringMap environment = {{"PET_NPROC_PER_NODE", "4"},
+                                 {"PET_NO_PYTHON", "2"},
+                                 {"PET_STANDALONE", ""},
+                                 {"PET_NUMA_BINDING", "junk"},
+                                 {"PTLAUNCH_STORE", "worker"}};
   EXPECT_EQ(Valid("prog", environment).nproc, 4);
   EXPECT_EQ(Valid("--nproc-per-node 2 prog", environment).nproc, 2);
   EXPECT_THAT(Valid("prog", environment).program.arguments, ElementsAre("prog"));
   EXPECT_TRUE(Valid("prog", environment).worker_store);
-  EXPECT_THAT(Describe("s.py", {{"PET_MAX_RESTARTS", ""}}).error, HasSubstr("PET_MAX_RESTARTS='': expected"));
+  EXPECT_THAT(Describe("s.py", {{"PET_MAX_RESTARTS", ""}}).error,
+              HasSubstr("PET_MAX_RESTARTS='': expected"));
 }
 
 TEST(DescribeJob, FindsTheEndpointOfEachMode) {
@@ -119,7 +123,8 @@ TEST(DescribeJob, NamesTheJobAsTorchrunDoes) {
 TEST(DescribeJob, ReadsRendezvousSettings) {
   const Described described = Describe(
       "--nnodes 2 --rdzv-backend c10d --rdzv-conf "
-      "join_timeout=7,keep_alive_interval=6,keep_alive_max_attempt=1,is_host=False,join_timeot=1 s.py");
+      "join_timeout=7,keep_alive_interval=6,keep_alive_max_attempt=1,is_host=False,join_timeot=1 "
+      "s.py");
   EXPECT_EQ(described.error, "");
   EXPECT_THAT(described.warnings, HasSubstr("unknown key join_timeot; did you mean join_timeout?"));
   EXPECT_EQ(described.job.timeouts.join, absl::Seconds(7));

@@ -12,8 +12,12 @@
 namespace ptlaunch {
 namespace {
 
-bool ParseRank(std::string_view text, int& rank) { return absl::SimpleAtoi(text, &rank) && rank >= 0; }
-bool ParseStreams(std::string_view text, int& streams) { return ParseRank(text, streams) && streams <= 3; }
+bool ParseRank(std::string_view text, int& rank) {
+  return absl::SimpleAtoi(text, &rank) && rank >= 0;
+}
+bool ParseStreams(std::string_view text, int& streams) {
+  return ParseRank(text, streams) && streams <= 3;
+}
 
 StreamChoice ReadStreams(FlagReader& flags, std::string_view name) {
   const std::string text = flags.Text(name, "0");
@@ -22,7 +26,8 @@ StreamChoice ReadStreams(FlagReader& flags, std::string_view name) {
   for (const std::string_view item : absl::StrSplit(text, ',')) {
     const std::vector<std::string_view> parts = absl::StrSplit(item, ':');
     int rank = 0;
-    if (parts.size() != 2 || !ParseRank(parts[0], rank) || !ParseStreams(parts[1], choice.by_rank[rank])) {
+    if (parts.size() != 2 || !ParseRank(parts[0], rank) ||
+        !ParseStreams(parts[1], choice.by_rank[rank])) {
       flags.Refuse(name,
                    "expected 0 (none), 1 (stdout), 2 (stderr), 3 (both), or LOCAL_RANK:N pairs "
                    "such as 0:1,1:3");

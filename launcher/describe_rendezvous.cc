@@ -96,7 +96,8 @@ StringMap ParseConf(FlagReader& flags) {
   StringMap conf;
   const std::string text = flags.Text("rdzv-conf");
   for (const std::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
-    auto [key, value] = std::pair<std::string, std::string>(absl::StrSplit(item, absl::MaxSplits('=', 1)));
+    auto [key, value] =
+        std::pair<std::string, std::string>(absl::StrSplit(item, absl::MaxSplits('=', 1)));
     absl::StripAsciiWhitespace(&key);
     absl::StripAsciiWhitespace(&value);
     if (key.empty() || value.empty()) flags.Refuse("rdzv-conf", "expected KEY=VALUE,KEY=VALUE");
@@ -107,10 +108,17 @@ StringMap ParseConf(FlagReader& flags) {
 
 void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
   static constexpr auto kKeys = std::to_array<std::string_view>({
-      "timeout", "join_timeout", "last_call_timeout", "keep_alive_interval", "keep_alive_max_attempt",
+      "timeout",
+      "join_timeout",
+      "last_call_timeout",
+      "keep_alive_interval",
+      "keep_alive_max_attempt",
       "is_host",
       // These tune the store through which torchrun's agents talk, and ptlaunch's do not use one.
-      "close_timeout", "heartbeat_timeout", "read_timeout", "store_type",
+      "close_timeout",
+      "heartbeat_timeout",
+      "read_timeout",
+      "store_type",
   });
   const StringMap conf = ParseConf(flags);
   for (const auto& [key, value] : conf) {
@@ -137,9 +145,10 @@ void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
   read("last_call_timeout", ParseSeconds, timeouts.last_call, kSeconds);
   read("keep_alive_interval", ParseSeconds, timeouts.heartbeat, kSeconds);
   int attempts = 3;
-  read("keep_alive_max_attempt",
-       [](std::string_view text, int& count) { return absl::SimpleAtoi(text, &count) && count > 0; },
-       attempts, "a whole number above 0");
+  read(
+      "keep_alive_max_attempt",
+      [](std::string_view text, int& count) { return absl::SimpleAtoi(text, &count) && count > 0; },
+      attempts, "a whole number above 0");
   timeouts.lease = std::max(timeouts.heartbeat * attempts, absl::Seconds(1));
   timeouts.heartbeat = std::min(timeouts.heartbeat, timeouts.lease / 3);
   timeouts.last_lease = std::max(timeouts.last_lease, timeouts.lease);
@@ -163,7 +172,8 @@ Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeout
   ReadConf(flags, rendezvous, timeouts);
   rendezvous.node_rank = flags.Integer("node-rank", 0, INT_MIN, INT_MAX);
   if (standalone) {
-    if (rendezvous.node_rank != 0) flags.WarnAbout("node-rank", "ignored, since the job has one node");
+    if (rendezvous.node_rank != 0)
+      flags.WarnAbout("node-rank", "ignored, since the job has one node");
     return {.job_id = machine.fresh_uuid, .endpoint = {std::string(kLoopbackAddress)}};
   }
 

@@ -56,10 +56,11 @@ Dialled Host(const Rendezvous& rendezvous) {
   if (is_ptlaunch && !rendezvous.one_node()) {
     return {.connection = Connect({address, port}, kConnectTimeout)};
   }
-  return {.connection = absl::AlreadyExistsError(absl::StrCat(
-              "port ", port, " is in use by another ", is_ptlaunch ? "ptlaunch job" : "program",
-              "; choose another with ", rendezvous.static_ranks ? "--master-port" : "--rdzv-endpoint",
-              ", or see who has it with: ss -ltnp 'sport = :", port, "'"))};
+  return {
+      .connection = absl::AlreadyExistsError(absl::StrCat(
+          "port ", port, " is in use by another ", is_ptlaunch ? "ptlaunch job" : "program",
+          "; choose another with ", rendezvous.static_ranks ? "--master-port" : "--rdzv-endpoint",
+          ", or see who has it with: ss -ltnp 'sport = :", port, "'"))};
 }
 
 Dialled HostOrJoin(const Rendezvous& rendezvous, const std::string& hostname) {
@@ -88,9 +89,11 @@ std::string AdvertisedAddress(const std::string& local_addr) {
 
 }  // namespace
 
-Dialled Dial(const Rendezvous& rendezvous, const std::string& hostname, std::optional<int> own_port) {
+Dialled Dial(const Rendezvous& rendezvous, const std::string& hostname,
+             std::optional<int> own_port) {
   Dialled dialled =
-      own_port ? Dialled{.connection = Connect({OwnAddress(rendezvous.endpoint), *own_port}, kConnectTimeout)}
+      own_port ? Dialled{.connection =
+                             Connect({OwnAddress(rendezvous.endpoint), *own_port}, kConnectTimeout)}
                : HostOrJoin(rendezvous, hostname);
   if (!dialled.connection.ok()) return dialled;
   v1::Route& route = dialled.route;

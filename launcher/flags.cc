@@ -61,11 +61,13 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"log-dir", kTorchrun, "FOLDER", kOutput, "Where log and error files go; /dev/null for none"},
     {"redirects", kTorchrun, "STREAMS", kOutput,
      "Write to files only: 1 stdout, 2 stderr, 3 both, or by local rank as in 0:1,1:3", 'r'},
-    {"tee", kTorchrun, "STREAMS", kOutput, "Write to files and, with a prefix, to the console", 't'},
+    {"tee", kTorchrun, "STREAMS", kOutput, "Write to files and, with a prefix, to the console",
+     't'},
     {"log-prefix", kOurs, "TEMPLATE", kOutput,
      "Prefix every console line. Takes ${rank}, ${local_rank}, ${node_rank}, ${hostname} and "
      "${role_name}"},
-    {"local-ranks-filter", kTorchrun, "LIST", kOutput, "Show only these local ranks on the console"},
+    {"local-ranks-filter", kTorchrun, "LIST", kOutput,
+     "Show only these local ranks on the console"},
     {"duplicate-stdout-filters", kTorchrun, "LIST", kOutput,
      "Copy teed lines that hold one of these texts to filtered_stdout.log"},
     {"duplicate-stderr-filters", kTorchrun, "LIST", kOutput, "The same, to filtered_stderr.log"},
@@ -138,7 +140,8 @@ int FlagReader::Integer(std::string_view name, int fallback, int min, int max) {
 }
 
 absl::Duration FlagReader::Seconds(std::string_view name, absl::Duration fallback) {
-  if (Has(name) && !ParseSeconds(Text(name), fallback)) Refuse(name, "expected a number of seconds");
+  if (Has(name) && !ParseSeconds(Text(name), fallback))
+    Refuse(name, "expected a number of seconds");
   return fallback;
 }
 
@@ -158,7 +161,9 @@ std::string FlagReader::About(std::string_view name, std::string_view text) cons
 }
 
 void FlagReader::Refuse(std::string_view name, std::string_view text) { Fail(About(name, text)); }
-void FlagReader::WarnAbout(std::string_view name, std::string_view text) { Warn(About(name, text)); }
+void FlagReader::WarnAbout(std::string_view name, std::string_view text) {
+  Warn(About(name, text));
+}
 void FlagReader::Fail(std::string_view text) { status_.Update(absl::InvalidArgumentError(text)); }
 
 }  // namespace ptlaunch

@@ -87,7 +87,8 @@ absl::Status LocateProgram(const Machine& machine, Program& program) {
     const std::string reason = std::strerror(errno);
     return absl::InvalidArgumentError(absl::StrCat(
         "cannot open the script ", program.script, ": ", reason,
-        FindOnPath(machine, program.script) ? "; to run the program of that name, add --no-python" : ""));
+        FindOnPath(machine, program.script) ? "; to run the program of that name, add --no-python"
+                                            : ""));
   }
   const std::string& name = program.arguments.front();
   program.path = name.contains('/') ? name : FindOnPath(machine, name).value_or("");
@@ -95,11 +96,13 @@ absl::Status LocateProgram(const Machine& machine, Program& program) {
     std::string hint;
     if (name == machine.python) hint = "; set PYTHON_EXEC to the Python that has PyTorch";
     if (program.path.empty() && Exists(name)) hint = absl::StrCat("; did you mean ./", name, "?");
-    return absl::NotFoundError(absl::StrCat(
-        "cannot start ", name, name.contains('/') ? ": no such file" : ": not found on PATH", hint));
+    return absl::NotFoundError(
+        absl::StrCat("cannot start ", name,
+                     name.contains('/') ? ": no such file" : ": not found on PATH", hint));
   }
   if (!IsExecutable(program.path)) {
-    return absl::PermissionDeniedError(absl::StrCat("cannot start ", name, ": it is not executable"));
+    return absl::PermissionDeniedError(
+        absl::StrCat("cannot start ", name, ": it is not executable"));
   }
   return absl::OkStatus();
 }

@@ -53,10 +53,17 @@ class Node {
   Node(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper)
       : job_(job),
         config_(MakeAgentConfig(job)),
-        agent_(loop_, job, config_, logs, std::move(keeper),
-               {.send = [this](v1::AgentState state) { if (client_) client_->Send(std::move(state)); },
-                .redial = [this] { if (client_) DialLater(); },
-                .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
+        agent_(
+            loop_, job, config_, logs, std::move(keeper),
+            {.send =
+                 [this](v1::AgentState state) {
+                   if (client_) client_->Send(std::move(state));
+                 },
+             .redial =
+                 [this] {
+                   if (client_) DialLater();
+                 },
+             .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
         redial_(loop_, [this] { StartDialling(); }) {}
 
   int Run() {
@@ -87,10 +94,11 @@ class Node {
     if (!dialled.connection.ok()) return OnDialFailed(dialled.connection.status());
     port_held_since_.reset();
     agent_.Post(agent::Connected{std::move(dialled.route)});
-    client_.emplace(loop_, *std::move(dialled.connection),
-                    rpc::Client::Handlers{
-                        .on_directive = [this](v1::Directive directive) { OnDirective(std::move(directive)); },
-                        .on_closed = [this] { OnClosed(); }});
+    client_.emplace(
+        loop_, *std::move(dialled.connection),
+        rpc::Client::Handlers{
+            .on_directive = [this](v1::Directive directive) { OnDirective(std::move(directive)); },
+            .on_closed = [this] { OnClosed(); }});
     answered_ = false;
   }
 
@@ -118,7 +126,8 @@ class Node {
 
   void OnClosed() {
     agent_.Post(agent::Disconnected{
-        answered_ ? "the connection closed" : "the port is open, but no ptlaunch coordinator answers there"});
+        answered_ ? "the connection closed"
+                  : "the port is open, but no ptlaunch coordinator answers there"});
     DialLater();
   }
 
@@ -135,7 +144,8 @@ class Node {
         loop_, coordinator::Config{id, config_.node.agent_id(), config_.settings, job_.timeouts},
         [this](std::string text) { agent_.output().Say(std::move(text)); });
     const PortRouter& router = router_.emplace(
-        loop_, std::move(listener), [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
+        loop_, std::move(listener),
+        [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
         [this](Fd caller) { agent_.store().ServeFromCoordinatorPort(std::move(caller)); });
     agent_.store().ShareCoordinatorPort(router.port());
     if (!job_.rendezvous.one_node() && job_.rendezvous.is_host) {
@@ -163,7 +173,8 @@ class Node {
   std::string GlooInterface(const v1::Ticket& ticket) const {
     if (ticket.node_address().empty()) return "";
     // A lookup that is still under way would stall gloo too, and naming the interface avoids it.
-    const bool known = hostname_is_reachable_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    const bool known =
+        hostname_is_reachable_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     return known && hostname_is_reachable_.get() ? "" : InterfaceFor(ticket.node_address());
   }
 

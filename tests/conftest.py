@@ -26,6 +26,7 @@ class Launcher:
         environment = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": self._folder,
+            "PWD": self._folder,
             "LANG": "C.UTF-8",
             "TMPDIR": self.temp,
             "PYTHON_EXEC": sys.executable,

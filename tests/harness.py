@@ -93,7 +93,9 @@ class Run:
         return self._err.read_text(errors="replace")
 
     def __str__(self):
-        return f"{self.process.args}\n--- stdout\n{self.out[-3000:]}\n--- stderr\n{self.err[-6000:]}"
+        return (
+            f"{self.process.args}\n--- stdout\n{self.out[-3000:]}\n--- stderr\n{self.err[-6000:]}"
+        )
 
     def wait_for(self, text, count=1):
         def seen():

@@ -47,7 +47,9 @@ def main() -> int:
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda s: check(s, options.toolchain, options.cache), options.sources))
+        results = list(
+            pool.map(lambda s: check(s, options.toolchain, options.cache), options.sources)
+        )
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
     return 0 if all(results) else 1
 

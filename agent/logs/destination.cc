@@ -15,7 +15,8 @@ namespace ptlaunch::agent {
 
 absl::StatusOr<Destination> OpenLogFile(const std::string& path,
                                         std::function<void(std::string)> on_error) {
-  auto file = std::make_shared<Fd>(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  auto file =
+      std::make_shared<Fd>(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!*file) return absl::ErrnoToStatus(errno, absl::StrCat("cannot create ", path));
   return [file, path, on_error = std::move(on_error)](std::string_view data) {
     if (!*file) return;
@@ -31,7 +32,8 @@ Destination SharedDestination(int fd) {
   const bool is_pipe = fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
   return [fd, is_pipe](std::string_view data) {
     while (!data.empty()) {
-      // A pipe keeps a write whole only up to PIPE_BUF, so cut between lines before the kernel does.
+      // A pipe keeps a write whole only up to PIPE_BUF, so cut between lines before the kernel
+      // does.
       size_t size = data.size();
       if (is_pipe && size > PIPE_BUF) {
         size_t last = data.rfind('\n', PIPE_BUF - 1);

@@ -33,8 +33,10 @@ v1::Evidence ParseErrorFile(std::string_view content) {
 
   v1::Evidence evidence;
   evidence.set_error_message(message.substr(0, kMaxTextSize));
-  evidence.set_traceback(traceback.substr(traceback.size() - std::min(traceback.size(), kMaxTextSize)));
-  if (int64_t seconds = 0; absl::SimpleAtoi(time.empty() ? TextAt(root, "/timestamp") : time, &seconds)) {
+  evidence.set_traceback(
+      traceback.substr(traceback.size() - std::min(traceback.size(), kMaxTextSize)));
+  if (int64_t seconds = 0;
+      absl::SimpleAtoi(time.empty() ? TextAt(root, "/timestamp") : time, &seconds)) {
     evidence.set_error_time(seconds);
   }
   return evidence;
@@ -44,7 +46,8 @@ std::string FormatErrorFile(const v1::Cause& cause, int64_t now) {
   const v1::Evidence& evidence = cause.evidence();
   json root;
   json& message = root["message"];
-  message["message"] = evidence.error_message().empty() ? cause.summary() : evidence.error_message();
+  message["message"] =
+      evidence.error_message().empty() ? cause.summary() : evidence.error_message();
   message["errorCode"] =
       cause.kind() == v1::Cause::WORKER_SIGNALLED ? -cause.signal() : cause.exit_code();
   message["extraInfo"]["py_callstack"] =

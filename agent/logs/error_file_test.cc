@@ -21,7 +21,8 @@ TEST(ErrorFile, ReadsBothShapes) {
 
 TEST(ErrorFile, DamagedFilesGiveNothing) {
   const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
-  for (const char* content : {"", R"({"message": {"mess)", "[1]", R"({"message": [{}]})", "\xff", deep.c_str()}) {
+  for (const char* content :
+       {"", R"({"message": {"mess)", "[1]", R"({"message": [{}]})", "\xff", deep.c_str()}) {
     EXPECT_EQ(ParseErrorFile(content).ByteSizeLong(), 0U);
   }
 }

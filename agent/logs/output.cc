@@ -145,7 +145,8 @@ absl::StatusOr<Fd> Output::Connect(const v1::Ticket& ticket, int local_rank, Str
     route.file = *std::move(file);
   }
   if (shown) route.console = consoles_[stream].get();
-  if (shown && teed && filtered_files_.contains(stream)) route.filtered_file = &filtered_files_.at(stream);
+  if (shown && teed && filtered_files_.contains(stream))
+    route.filtered_file = &filtered_files_.at(stream);
   if (prefixed) route.prefix = Prefix(job_, ticket, local_rank);
 
   const bool to_terminal = shown && route.console->terminal();

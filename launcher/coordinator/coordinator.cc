@@ -6,7 +6,8 @@
 
 namespace ptlaunch::coordinator {
 
-Coordinator::Coordinator(EventLoop& loop, const Config& config, std::function<void(std::string)> say)
+Coordinator::Coordinator(EventLoop& loop, const Config& config,
+                         std::function<void(std::string)> say)
     : core_(config),
       say_(std::move(say)),
       server_(loop, config.coordinator_id,

@@ -79,7 +79,8 @@ void CoordinatorCore::On(const StateReceived& received) {
   roster_.SetStream(*node, received.stream);
   roster_.SetLease(*node, clock_.now() + absl::Milliseconds(state.node().lease_ms()));
   overdue_.erase(node->id());
-  next_generation_ = std::max({next_generation_, state.generation() + 1, state.store_generation() + 1});
+  next_generation_ =
+      std::max({next_generation_, state.generation() + 1, state.store_generation() + 1});
   AnswerChallengers(*node);
 
   const AgentId id = node->id();
@@ -240,7 +241,8 @@ void CoordinatorCore::Remove(Node& node) {
 
 void CoordinatorCore::Advance() {
   if (ShouldGrow()) {
-    Fail(MakeCause(Cause::NODES_JOINED, absl::StrCat(Count(roster_.ready_count(), "node"), " joined")),
+    Fail(MakeCause(Cause::NODES_JOINED,
+                   absl::StrCat(Count(roster_.ready_count(), "node"), " joined")),
          0);
   }
   if (InGeneration() && swept_count_ == member_count_) Settle();
@@ -426,15 +428,17 @@ v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
     *directive.mutable_stop()->mutable_cause() =
         MakeCause(Cause::NODE_LOST, "this node was out of contact, and its generation has ended");
   } else if (phase_ != Phase::kForming) {
-    directive = WaitFor("a place in the job", absl::StrCat("it runs on ", Count(member_count_, "node"),
-                                                           ", and this one is a spare"));
+    directive = WaitFor(
+        "a place in the job",
+        absl::StrCat("it runs on ", Count(member_count_, "node"), ", and this one is a spare"));
     directive.mutable_wait()->set_spare(true);
   } else if (const int missing = settings.min_nodes() - roster_.ready_count(); missing > 0) {
     directive = WaitFor(absl::StrCat(missing, " of ", Count(settings.min_nodes(), "node")),
                         roster_.DescribeMissing());
   } else {
-    directive = WaitFor(absl::StrCat("up to ", Count(settings.max_nodes(), "node"), " until the last call"),
-                        roster_.DescribeMissing());
+    directive =
+        WaitFor(absl::StrCat("up to ", Count(settings.max_nodes(), "node"), " until the last call"),
+                roster_.DescribeMissing());
   }
   if (restart_ && restart_->ended_generation() == node.state.generation()) {
     *directive.mutable_restart() = *restart_;

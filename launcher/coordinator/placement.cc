@@ -16,7 +16,8 @@ namespace {
 using Members = std::span<const v1::AgentState* const>;
 
 bool BesideCoordinator(const v1::Route& route) {
-  return IsLoopback(route.source_address()) || route.source_address() == route.coordinator_address();
+  return IsLoopback(route.source_address()) ||
+         route.source_address() == route.coordinator_address();
 }
 
 // Where another machine reached the coordinator's. Empty if all members are on that machine, whose

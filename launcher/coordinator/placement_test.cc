@@ -46,17 +46,20 @@ Placed Place(const std::vector<Spec>& specs) {
     state.mutable_route()->set_source_address(spec.source);
     state.mutable_route()->set_coordinator_address(spec.reached);
     state.mutable_route()->set_advertised_address(spec.advertised);
-    state.mutable_route()->add_interface_addresses(spec.source == "127.0.0.1" ? "10.0.0.1" : spec.source);
+    state.mutable_route()->add_interface_addresses(spec.source == "127.0.0.1" ? "10.0.0.1"
+                                                                              : spec.source);
     members.push_back(&state);
   }
   OrderNodes(members);
   Placed placed{.tickets = MakeTickets(members, {})};
-  for (const v1::AgentState* member : members) placed.hostnames.push_back(member->node().hostname());
+  for (const v1::AgentState* member : members)
+    placed.hostnames.push_back(member->node().hostname());
   return placed;
 }
 
 TEST(Placement, DistinctNodeRanksGiveTheOrder) {
-  EXPECT_THAT(Place({{"a", 1, "", 7}, {"b", 1, "", 0}, {"c", 1, "", 3}}).hostnames, ElementsAre("b", "c", "a"));
+  EXPECT_THAT(Place({{"a", 1, "", 7}, {"b", 1, "", 0}, {"c", 1, "", 3}}).hostnames,
+              ElementsAre("b", "c", "a"));
 }
 
 TEST(Placement, OtherwiseHostsAreInNaturalOrder) {
@@ -81,21 +84,25 @@ TEST(Placement, OneMachineStaysOnLoopback) {
 }
 
 TEST(Placement, TheHostLearnsItsAddressFromThoseWhoReachedIt) {
-  const Placed placed = Place({{"a"}, {.hostname = "b", .source = "10.0.0.2", .reached = "10.0.0.1"}});
+  const Placed placed =
+      Place({{"a"}, {.hostname = "b", .source = "10.0.0.2", .reached = "10.0.0.1"}});
   EXPECT_THAT(placed.Each(&v1::Ticket::store_address), ElementsAre("10.0.0.1", "10.0.0.1"));
   EXPECT_THAT(placed.Each(&v1::Ticket::node_address), ElementsAre("10.0.0.1", "10.0.0.2"));
 }
 
 TEST(Placement, ATranslatedAddressIsOnlyForThoseWhoReachedIt) {
-  const Placed placed = Place({{"a"}, {.hostname = "b", .source = "10.0.0.2", .reached = "10.9.9.9"}});
+  const Placed placed =
+      Place({{"a"}, {.hostname = "b", .source = "10.0.0.2", .reached = "10.9.9.9"}});
   EXPECT_THAT(placed.Each(&v1::Ticket::store_address), ElementsAre("127.0.0.1", "10.9.9.9"));
 }
 
 TEST(Placement, NodeRankZeroNeedNotBeTheHost) {
   Spec first{.hostname = "a", .source = "10.0.0.2", .reached = "10.0.0.1"};
-  EXPECT_THAT(Place({{"z"}, first}).Each(&v1::Ticket::store_address), ElementsAre("10.0.0.2", "10.0.0.2"));
+  EXPECT_THAT(Place({{"z"}, first}).Each(&v1::Ticket::store_address),
+              ElementsAre("10.0.0.2", "10.0.0.2"));
   first.advertised = "10.1.0.2";
-  EXPECT_THAT(Place({{"z"}, first}).Each(&v1::Ticket::store_address), ElementsAre("10.1.0.2", "10.1.0.2"));
+  EXPECT_THAT(Place({{"z"}, first}).Each(&v1::Ticket::store_address),
+              ElementsAre("10.1.0.2", "10.1.0.2"));
 }
 
 }  // namespace

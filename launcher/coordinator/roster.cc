@@ -14,8 +14,9 @@ namespace {
 constexpr int kMostNames = 8;
 
 std::string JoinNames(const std::vector<std::string>& names, size_t total) {
-  return absl::StrCat(absl::StrJoin(names, ", "),
-                      total > names.size() ? absl::StrCat(" and ", total - names.size(), " more") : "");
+  return absl::StrCat(
+      absl::StrJoin(names, ", "),
+      total > names.size() ? absl::StrCat(" and ", total - names.size(), " more") : "");
 }
 
 }  // namespace
@@ -85,7 +86,8 @@ void Roster::SetLease(Node& node, absl::Duration expires) {
 }
 
 Node* Roster::FindExpired(absl::Duration now) {
-  return !leases_.empty() && leases_.begin()->first <= now ? Find(leases_.begin()->second) : nullptr;
+  return !leases_.empty() && leases_.begin()->first <= now ? Find(leases_.begin()->second)
+                                                           : nullptr;
 }
 
 void Roster::Refresh(Node& node) {
@@ -100,7 +102,8 @@ std::string Roster::DescribeMissing() const {
   if (static_ranks_) {
     if (vacant_ranks_.empty()) return "all have joined, but not all are ready to start";
     for (const auto& [rank, hostname] : vacant_ranks_ | std::views::take(kMostNames)) {
-      names.push_back(hostname.empty() ? absl::StrCat(rank) : absl::StrCat(rank, " (", hostname, ")"));
+      names.push_back(hostname.empty() ? absl::StrCat(rank)
+                                       : absl::StrCat(rank, " (", hostname, ")"));
     }
     return absl::StrCat("missing node rank", names.size() == 1 ? " " : "s ",
                         JoinNames(names, vacant_ranks_.size()));

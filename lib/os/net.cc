@@ -26,7 +26,8 @@ using AddressList = std::unique_ptr<addrinfo, decltype([](addrinfo* list) { free
 absl::StatusOr<AddressList> LookUp(const HostPort& where, int flags) {
   const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  const int error = getaddrinfo(where.host.c_str(), absl::StrCat(where.port).c_str(), &hints, &list);
+  const int error =
+      getaddrinfo(where.host.c_str(), absl::StrCat(where.port).c_str(), &hints, &list);
   if (error != 0) {
     return absl::UnavailableError(
         absl::StrCat("cannot resolve ", where.host, ": ", gai_strerror(error)));
@@ -36,7 +37,8 @@ absl::StatusOr<AddressList> LookUp(const HostPort& where, int flags) {
 
 HostPort FromSockaddr(const sockaddr* address) {
   std::array<char, NI_MAXHOST> text{};
-  if (getnameinfo(address, address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6),
+  if (getnameinfo(address,
+                  address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6),
                   text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
     return {};
   }

@@ -6,7 +6,8 @@ namespace ptlaunch {
 namespace {
 
 TEST(ParseProcessStat, NameMayImitateTheOtherFields) {
-  const Process process = ParseProcessStat("12 (a) Z 9 (b) S 7 8 8 0 -1 4194304 0").value_or(Process{});
+  const Process process =
+      ParseProcessStat("12 (a) Z 9 (b) S 7 8 8 0 -1 4194304 0").value_or(Process{});
   EXPECT_EQ(process.pid, 12);
   EXPECT_EQ(process.name, "a) Z 9 (b");
   EXPECT_EQ(process.parent, 7);

@@ -53,8 +53,8 @@ absl::Status KeySpace::Apply(const Request& request, Client& client) {
     case Opcode::kBarrier:
       return Barrier(blobs[0], request.number, client);
     case Opcode::kCheck:
-      Reply(client, std::ranges::all_of(blobs, [this](auto key) { return Has(key); }) ? kReady
-                                                                                      : kNotReady);
+      Reply(client,
+            std::ranges::all_of(blobs, [this](auto key) { return Has(key); }) ? kReady : kNotReady);
       break;
     case Opcode::kWait:
       Wait(blobs, client);
@@ -129,7 +129,8 @@ absl::StatusOr<int64_t> KeySpace::Increment(std::string_view key, int64_t amount
     }
   }
   total = static_cast<int64_t>(static_cast<uint64_t>(total) + static_cast<uint64_t>(amount));
-  if (absl::Status status = Store(key, 0, absl::AlphaNum(total).Piece()); !status.ok()) return status;
+  if (absl::Status status = Store(key, 0, absl::AlphaNum(total).Piece()); !status.ok())
+    return status;
   return total;
 }
 

@@ -18,7 +18,8 @@ std::string Blob(const std::string& text, uint64_t size) {
 }
 
 TEST(Request, IsIncompleteUntilItsLastByte) {
-  const std::string wire = "\x0b" + Blob("", 2) + Blob("a", 1) + Blob("", 0) + Blob("b", 1) + Blob("xy", 2);
+  const std::string wire =
+      "\x0b" + Blob("", 2) + Blob("a", 1) + Blob("", 0) + Blob("b", 1) + Blob("xy", 2);
   Request request;
   for (size_t size = 0; size < wire.size(); ++size) {
     EXPECT_EQ(ParseRequest(wire.substr(0, size), request).value(), 0U);
@@ -49,8 +50,8 @@ TEST(Request, DialectsAreToldApart) {
 class KeySpaceTest : public testing::Test {
  protected:
   // Returns what the client has been sent since its last call.
-  std::string Call(KeySpace::Client& client, Opcode opcode, std::vector<std::string_view> blobs = {},
-                   int64_t number = 0) {
+  std::string Call(KeySpace::Client& client, Opcode opcode,
+                   std::vector<std::string_view> blobs = {}, int64_t number = 0) {
     if (!keys_.Apply({opcode, std::move(blobs), number}, client).ok()) return "closed";
     return std::exchange(client.output, "");
   }

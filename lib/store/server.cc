@@ -88,7 +88,8 @@ class Server::Connection : public KeySpace::Client,
       const auto size = ParseRequest(rest, request_);
       if (!size.ok()) return size.status();
       if (*size == 0) break;
-      if (absl::Status status = generation_.keys.Apply(request_, *this); !status.ok()) return status;
+      if (absl::Status status = generation_.keys.Apply(request_, *this); !status.ok())
+        return status;
       rest.remove_prefix(*size);
     }
     input_.erase(0, input_.size() - rest.size());
@@ -120,16 +121,18 @@ class Server::Connection : public KeySpace::Client,
 
   void Read() {
     if (std::exchange(reading_, true)) return;
-    socket_.async_read_some(asio::buffer(buffer_), [this, self = shared_from_this()](
-                                                       asio::error_code error, size_t size) {
-      reading_ = false;
-      if (!socket_.is_open()) return;
-      if (error) return Close();
-      input_.append(buffer_.data(), size);
-      // Small requests need only a small buffer, and there may be a great many clients.
-      if (size == buffer_.size() && size < kOutputPause) buffer_.resize(size * 4);
-      Advance();
-    });
+    socket_.async_read_some(asio::buffer(buffer_),
+                            [this, self = shared_from_this()](asio::error_code error, size_t size) {
+                              reading_ = false;
+                              if (!socket_.is_open()) return;
+                              if (error) return Close();
+                              input_.append(buffer_.data(), size);
+                              // Small requests need only a small buffer, and there may be a great
+                              // many clients.
+                              if (size == buffer_.size() && size < kOutputPause)
+                                buffer_.resize(size * 4);
+                              Advance();
+                            });
   }
 
   void Write() {
@@ -188,9 +191,10 @@ void Server::Serve(Fd connection) {
     std::string peer = PeerEnd(socket.get()).host;
     if (!generation_ || peer.empty()) return;
     if (!generation_->Allows(peer)) {
-      generation_->Report(Trouble::Kind::kBadClient,
-                          absl::StrCat("the store refused ", peer, ", which is no node of this job; ",
-                                       "--store worker would admit it"));
+      generation_->Report(
+          Trouble::Kind::kBadClient,
+          absl::StrCat("the store refused ", peer, ", which is no node of this job; ",
+                       "--store worker would admit it"));
       return;
     }
     const auto served = std::make_shared<Connection>(*this, std::move(socket), std::move(peer));

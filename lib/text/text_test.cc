@@ -9,8 +9,10 @@ namespace {
 
 TEST(Substitute, FollowsPythonTemplates) {
   const StringMap cases = {
-      {"$rank", "3"},       {"a${rank}b", "a3b"}, {"$rank-$rank", "3-3"}, {"$ranks", "$ranks"},
-      {"$$rank", "$rank"},  {"$$$rank", "$3"},    {"${rank", "${rank"},   {"${other}", "${other}"},
+      {"$rank", "3"},         {"a${rank}b", "a3b"},
+      {"$rank-$rank", "3-3"}, {"$ranks", "$ranks"},
+      {"$$rank", "$rank"},    {"$$$rank", "$3"},
+      {"${rank", "${rank"},   {"${other}", "${other}"},
       {"cost: $", "cost: $"}, {"", ""},
   };
   for (const auto& [text, expected] : cases) EXPECT_EQ(Substitute(text, {{"rank", "3"}}), expected);

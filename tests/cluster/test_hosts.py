@@ -39,7 +39,9 @@ def test_ddp_ends_with_the_same_weights_as_under_torchrun(hosts, mode):
 
 def test_hosts_count_their_own_workers_over_all_agents(hosts):
     agents = [("node3", 1), ("node1", 2), ("node2", 1), ("node1", 2)]
-    nodes = [hosts.launch(h, *c10d(PORT, 4, "node3"), "--nproc-per-node", n, DUMP) for h, n in agents]
+    nodes = [
+        hosts.launch(h, *c10d(PORT, 4, "node3"), "--nproc-per-node", n, DUMP) for h, n in agents
+    ]
     workers = [dump["env"] for dump in dumps(*[node.expect() for node in nodes])]
     assert [env["PTLAUNCH_HOST_NPROC"] for env in workers] == list("444411")
     assert [env["PTLAUNCH_HOST_RANK"] for env in workers] == list("012300")
@@ -84,7 +86,9 @@ def test_a_name_that_appears_late(hosts, mode):
 def test_ipv6_only(hosts, mode):
     for host in hosts.names:
         hosts.own_hosts_file(host, "")
-        hosts.run(host, f"ip -4 addr flush dev eth0; ip addr add fd77::{host[-1]}/64 dev eth0 nodad")
+        hosts.run(
+            host, f"ip -4 addr flush dev eth0; ip addr add fd77::{host[-1]}/64 dev eth0 nodad"
+        )
     address = "fd77::1" if mode == "static" else "fd77::2"
     expect_sums(start(hosts, lambda rank: MODES[mode](rank, address), ALL_REDUCE))
 
@@ -104,7 +108,10 @@ def test_two_hosts_that_both_claim_node_rank_0(hosts):
 
 
 def test_the_store_serves_only_the_jobs_hosts(hosts, tmp_path):
-    nodes = [hosts.launch(f"node{i + 1}", *static(PORT, 2, i, "node1"), *hold_until("go")) for i in (0, 1)]
+    nodes = [
+        hosts.launch(f"node{i + 1}", *static(PORT, 2, i, "node1"), *hold_until("go"))
+        for i in (0, 1)
+    ]
     nodes[1].wait_for("up")
     store = {"MASTER_ADDR": "node1", "MASTER_PORT": PORT, "TORCHELASTIC_USE_AGENT_STORE": True}
 
@@ -124,7 +131,9 @@ def test_the_store_serves_only_the_jobs_hosts(hosts, tmp_path):
 
 def test_a_host_that_goes_silent_is_named_and_can_be_replaced(hosts):
     def node(host, rank):
-        worker = sh("echo generation $PTLAUNCH_GENERATION; [ $PTLAUNCH_GENERATION = 2 ] || sleep 600")
+        worker = sh(
+            "echo generation $PTLAUNCH_GENERATION; [ $PTLAUNCH_GENERATION = 2 ] || sleep 600"
+        )
         flags = ["--max-restarts", 1, "--rdzv-conf", "keep_alive_interval=1"]
         return hosts.launch(host, *static(PORT, 2, rank, "node1"), *flags, *worker)
 

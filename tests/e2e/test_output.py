@@ -55,7 +55,9 @@ def terminal():
 def test_prefixed_lines_are_never_torn_or_lost(launch, tmp_path):
     (tmp_path / "chatter.py").write_text(CHATTER)
     flags = ["--nproc-per-node", 4, "--tee", 3, "--log-dir", "logs", "chatter.py"]
-    job = launch(*flags, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env={"OMP_NUM_THREADS": 1})
+    job = launch(
+        *flags, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env={"OMP_NUM_THREADS": 1}
+    )
     lines = job.process.communicate()[0].decode().splitlines()
     job.expect()
     expected = []

@@ -77,7 +77,9 @@ def test_a_range_of_nodes_grows(launch, port):
     assert first.expect().out == "world 1\nworld 2\n"
 
 
-@pytest.mark.parametrize("mode", [lambda p: static(p, 1, 0), lambda p: static(p, 2, 0), lambda p: c10d(p, 2)])
+@pytest.mark.parametrize(
+    "mode", [lambda p: static(p, 1, 0), lambda p: static(p, 2, 0), lambda p: c10d(p, 2)]
+)
 def test_a_port_that_another_program_holds(launch, port, mode):
     with socket.create_server(("127.0.0.1", port)):
         (message,) = messages(launch(*mode(port), DUMP).expect(2))
@@ -101,7 +103,11 @@ def test_a_node_that_dials_another_program_says_so(launch, port):
     ("arguments", "code", "reason"),
     [
         (["--nproc_per_nodes", 2, DUMP], 2, "did you mean --nproc-per-node?"),
-        (["--max-restarts", 3, "--nnodes", 2, "missing.py"], 2, "cannot open the script missing.py"),
+        (
+            ["--max-restarts", 3, "--nnodes", 2, "missing.py"],
+            2,
+            "cannot open the script missing.py",
+        ),
         (["--nnodes", 2, "--node-rank", 2, DUMP], 2, "--node-rank 2: out of range"),
         (["--no-python", "no-such-program"], 127, "no-such-program: not found on PATH"),
         (["--no-python", DUMP], 126, "not executable"),

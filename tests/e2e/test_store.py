@@ -63,8 +63,12 @@ def test_junk_is_closed_and_the_job_goes_on(launch, junk, reason):
 
 def test_a_one_node_job_listens_on_loopback_only(launch, port):
     flags = [*static(port, 1, 0, address="no-such-host.invalid")]
-    assert dumps(launch(*flags, WORKERS / "dump.py").expect())[0]["env"]["MASTER_ADDR"] == "127.0.0.1"
+    assert (
+        dumps(launch(*flags, WORKERS / "dump.py").expect())[0]["env"]["MASTER_ADDR"] == "127.0.0.1"
+    )
     tables = " ".join(str(path) for path in Path("/proc/net").glob("tcp*"))
-    sockets = [line.split() for line in launch(*flags, *sh(f"cat {tables}")).expect().out.splitlines()]
+    sockets = [
+        line.split() for line in launch(*flags, *sh(f"cat {tables}")).expect().out.splitlines()
+    ]
     listening = [row[1] for row in sockets if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
     assert listening == [f"0100007F:{port:04X}"]

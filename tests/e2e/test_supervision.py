@@ -67,7 +67,9 @@ def test_a_truncated_error_file_costs_no_restart(launch):
 
 @pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "QUIT"])
 def test_a_stop_signal_is_passed_on_and_restarts_nothing(launch, name):
-    worker = sh(f"ulimit -c 0; trap 'echo saved; exit 0' {name}; echo up; while :; do sleep 0.02; done")
+    worker = sh(
+        f"ulimit -c 0; trap 'echo saved; exit 0' {name}; echo up; while :; do sleep 0.02; done"
+    )
     default_hangup = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
     job = launch(*TWO, "--max-restarts", 3, *worker, preexec_fn=default_hangup).wait_for("up\n", 2)
     number = signal.Signals["SIG" + name]
@@ -83,7 +85,9 @@ def test_usr1_is_passed_on_and_the_job_continues(launch):
 
 
 def test_nohup_is_respected(launch, tmp_path):
-    job = launch(*sh("trap 'done=1' USR2; echo up; until [ $done ]; do sleep 0.02; done"), through=["nohup"])
+    job = launch(
+        *sh("trap 'done=1' USR2; echo up; until [ $done ]; do sleep 0.02; done"), through=["nohup"]
+    )
     job.wait_for("up").process.send_signal(signal.SIGHUP)
     job.process.send_signal(signal.SIGUSR2)
     job.expect(0)
@@ -120,7 +124,9 @@ def test_after_success_descendants_get_the_grace_period(launch, tmp_path):
 def test_sigkill_leaves_nothing(launch, victim):
     job = launch(*TWO, *sh(FAMILY + "wait"), start_new_session=True).wait_for("up\n", 2)
     pid = job.process.pid
-    os.kill({"keeper": pid, "keeper's group": -pid, "agent": job.agent_pid()}[victim], signal.SIGKILL)
+    os.kill(
+        {"keeper": pid, "keeper's group": -pid, "agent": job.agent_pid()}[victim], signal.SIGKILL
+    )
     job.expect(137 if victim == "agent" else -9)
     wait_until(lambda: not launch.alive())
     assert list(launch.temp.iterdir()) == []
@@ -147,7 +153,9 @@ def test_processes_that_were_there_before_are_spared(launch, tmp_path):
 
 def test_workers_start_clean(launch):
     def unusual_parent():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (200, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (200, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        )
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         os.close(0)
 
@@ -158,7 +166,9 @@ def test_workers_start_clean(launch):
     assert [int(line.split()[1], 16) & 0x7FFFFFFF for line in masks.splitlines()] == [0, 0]
 
 
-@pytest.mark.parametrize(("flags", "reader"), [([], "0"), (["--stdin", 1], "1"), (["--stdin", "none"], None)])
+@pytest.mark.parametrize(
+    ("flags", "reader"), [([], "0"), (["--stdin", 1], "1"), (["--stdin", "none"], None)]
+)
 def test_piped_input_goes_to_one_rank(launch, flags, reader):
     job = launch(*TWO, *flags, *sh("sed s/^/$RANK:/"), stdin=subprocess.PIPE)
     os.write(job.process.stdin.fileno(), b"data\n")

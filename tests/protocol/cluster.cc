@@ -97,29 +97,33 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
       WorkerEnded(agent, {.local_rank = local_rank, .signal = signal, .stopped = true});
     }
   };
-  std::visit(absl::Overload{
-                 [&](const v1::AgentState& state) {
-                   if (agent.stream != 0 && !agent.cut_off) Post(coordinator::StateReceived{agent.stream, "", state});
-                 },
-                 [&](const v1::Directive::OpenStore& open) { Post(agent, agent::StoreOpened{open.generation(), 1}); },
-                 [&](const agent::Redial&) { HangUp(agent); },
-                 [&](const agent::StartWorkers& start) {
-                   CHECK(agent.running.empty()) << "two generations at once";
-                   agent.tickets.push_back(start.ticket);
-                   for (int i = 0; i < agent.nproc; ++i) agent.running.insert(i);
-                 },
-                 [&](const agent::StopWorkers& stop) {
-                   if (!agent.workers_ignore_signals) end_workers(stop.signal);
-                 },
-                 [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
-                 [&](const agent::Say& say) { agent.said += say.verbose_only ? "" : say.text + "\n"; },
-                 [&](const agent::Exit& exit) {
-                   CHECK(agent.running.empty()) << "an agent left its workers behind";
-                   agent.exit_code = exit.cause ? exit.cause->exit_code() : 0;
-                   End(agent);
-                 },
-             },
-             effect);
+  std::visit(
+      absl::Overload{
+          [&](const v1::AgentState& state) {
+            if (agent.stream != 0 && !agent.cut_off)
+              Post(coordinator::StateReceived{agent.stream, "", state});
+          },
+          [&](const v1::Directive::OpenStore& open) {
+            Post(agent, agent::StoreOpened{open.generation(), 1});
+          },
+          [&](const agent::Redial&) { HangUp(agent); },
+          [&](const agent::StartWorkers& start) {
+            CHECK(agent.running.empty()) << "two generations at once";
+            agent.tickets.push_back(start.ticket);
+            for (int i = 0; i < agent.nproc; ++i) agent.running.insert(i);
+          },
+          [&](const agent::StopWorkers& stop) {
+            if (!agent.workers_ignore_signals) end_workers(stop.signal);
+          },
+          [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
+          [&](const agent::Say& say) { agent.said += say.verbose_only ? "" : say.text + "\n"; },
+          [&](const agent::Exit& exit) {
+            CHECK(agent.running.empty()) << "an agent left its workers behind";
+            agent.exit_code = exit.cause ? exit.cause->exit_code() : 0;
+            End(agent);
+          },
+      },
+      effect);
 }
 
 void Cluster::CarryOut(const coordinator::Effect& effect) {
@@ -132,7 +136,9 @@ void Cluster::CarryOut(const coordinator::Effect& effect) {
   };
   std::visit(absl::Overload{
                  [&](const coordinator::Send& send) { at_other_end(send.stream, send.directive); },
-                 [&](const coordinator::CloseStream& close) { at_other_end(close.stream, agent::Disconnected{"closed"}); },
+                 [&](const coordinator::CloseStream& close) {
+                   at_other_end(close.stream, agent::Disconnected{"closed"});
+                 },
                  [&](const coordinator::Say& say) { coordinator_said += say.text + "\n"; },
              },
              effect);

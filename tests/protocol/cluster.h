@@ -18,7 +18,8 @@ namespace ptlaunch {
 class Cluster {
  public:
   struct Agent {
-    explicit Agent(const agent::Config& config) : id(config.node.agent_id()), nproc(config.node.nproc()), core(config) {}
+    explicit Agent(const agent::Config& config)
+        : id(config.node.agent_id()), nproc(config.node.nproc()), core(config) {}
 
     uint64_t id;
     int nproc;

@@ -53,15 +53,22 @@ TEST_F(Protocol, SaysWhoIsMissingAndGivesUpTogether) {
   Configure(4, 4, 0, true);
   const Agent& b = Add("b", 1);
   Pass(Seconds(3));
-  EXPECT_THAT(b.said, HasSubstr("waiting for node rank 0 at host:1 (2 s so far, giving up at 600 s): refused"));
+  EXPECT_THAT(
+      b.said,
+      HasSubstr("waiting for node rank 0 at host:1 (2 s so far, giving up at 600 s): refused"));
   const Agent& a = Add("a", 0, kHosts);
   Pass(Seconds(3));
-  EXPECT_THAT(a.said, HasSubstr("waiting for 2 of 4 nodes (2 s so far, giving up at 600 s): missing node ranks 2, 3"));
+  EXPECT_THAT(
+      a.said,
+      HasSubstr(
+          "waiting for 2 of 4 nodes (2 s so far, giving up at 600 s): missing node ranks 2, 3"));
   const Agent& c = Add("c", 2);
   Pass(Seconds(598));
   EXPECT_EQ(b.exit_code, kExitRendezvousTimedOut);
   EXPECT_EQ(c.exit_code, kExitRendezvousTimedOut);
-  EXPECT_THAT(c.said, HasSubstr("gave up after 600 s waiting for 2 of 4 nodes: missing node ranks 1 (b), 3"));
+  EXPECT_THAT(
+      c.said,
+      HasSubstr("gave up after 600 s waiting for 2 of 4 nodes: missing node ranks 1 (b), 3"));
 }
 
 TEST_F(Protocol, FailuresOnTwoNodesCostOneRestart) {
@@ -80,7 +87,10 @@ TEST_F(Protocol, FailuresOnTwoNodesCostOneRestart) {
   EndWorker(b, {.exit_code = 42});
   EXPECT_EQ(a.exit_code, 42);
   EXPECT_EQ(b.exit_code, 42);
-  EXPECT_THAT(a.said, HasSubstr("job failed: rank 2 (b, local rank 0) exited with code 42; 3 other ranks were stopped"));
+  EXPECT_THAT(
+      a.said,
+      HasSubstr(
+          "job failed: rank 2 (b, local rank 0) exited with code 42; 3 other ranks were stopped"));
 }
 
 TEST_F(Protocol, AKilledRankIsBlamedThoughItsVictimReportedFirst) {

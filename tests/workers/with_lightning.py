@@ -18,7 +18,9 @@ class Model(lightning.LightningModule):
 
 lightning.seed_everything(0)
 model = Model()
-trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, barebones=True)
+trainer = lightning.Trainer(
+    accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, barebones=True
+)
 trainer.fit(model, torch.utils.data.DataLoader(torch.randn(64, 4), batch_size=8))
 assert type(trainer.strategy.cluster_environment).__name__ == "TorchElasticEnvironment"
 sys.stdout.write(
