@@ -13,9 +13,15 @@ dependencies:
   - nlohmann_json=3.12
   - yaml-cpp=0.8
   - libhwloc=2.15
-  - cuda-nvml-dev=13.2
+  - cuda-nvml-dev=12.9
+  - cuda-cudart-dev=12.9 # Headers, and the native example.
+  - cuda-crt-dev_linux-64=12.9
+  - nccl=2.30
+  - cpp-httplib=0.43
   - gtest=1.17
   - gmock=1.17
+  - benchmark=1.9
   - clang-tools=22.1
+  - clang=22.1 # For the built-in headers that clang-tidy needs.
   - buildifier=8.5
   - shellcheck=0.11

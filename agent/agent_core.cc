@@ -139,6 +139,10 @@ void AgentCore::Run(const v1::Ticket& ticket) {
                    ticket.base_rank() + workers_running_ - 1, " of ", ticket.world_size(),
                    ", with the store at ", ticket.store_address(), " port ", ticket.store_port()),
       /*verbose_only=*/true});
+  if (!ticket.warning().empty() &&
+      ticket.warning() != std::exchange(last_warning_, ticket.warning())) {
+    effects_.emplace_back(Say{absl::StrCat("warning: ", Printable(ticket.warning()))});
+  }
   effects_.emplace_back(StartWorkers{ticket});
 }
 
@@ -147,6 +151,7 @@ void AgentCore::Stop(const v1::Directive::Stop& stop) {
   if (stop.generation() > state_.generation() && !state_.busy()) EnterGeneration(stop.generation());
   if (stop.generation() != state_.generation()) return;
   if (!stop_cause_) {
+    must_send_ = true;  // Shows that this node did not cause the failure by vanishing.
     effects_.emplace_back(Say{absl::StrCat("generation ", stop.generation(),
                                            " stops: ", Printable(stop.cause().summary())),
                               /*verbose_only=*/true});
@@ -309,7 +314,8 @@ void AgentCore::WatchAbsentCoordinator() {
   const Cause lost = MakeCause(
       Cause::NODE_LOST, absl::StrCat("the node that hosts the coordinator at ", config_.endpoint,
                                      " was lost: ", link_problem_.reason));
-  Leave(stop_cause_ && !IsFree(*stop_cause_) ? *stop_cause_ : lost, absl::ZeroDuration());
+  // A failure that the coordinator never confirmed may be a mere result of its host's death.
+  Leave(stop_cause_ ? KnownFailure().value_or(lost) : lost, absl::ZeroDuration());
 }
 
 void AgentCore::Fail(const Cause& cause) {
@@ -335,6 +341,15 @@ void AgentCore::Leave(const Cause& cause, absl::Duration patience) {
   if (signals_sent_.empty()) SignalWorkers(SIGTERM);
 }
 
+// What ended the generation, as far as this agent knows without a verdict.
+std::optional<Cause> AgentCore::KnownFailure() const {
+  // Only the agent's own copy has the evidence.
+  const bool own = state_.has_failure() &&
+                   (!stop_cause_ || stop_cause_->summary() == state_.failure().summary());
+  const std::optional<Cause> cause = own ? state_.failure() : stop_cause_;
+  return cause && !IsFree(*cause) ? cause : std::nullopt;
+}
+
 void AgentCore::ExitIfDone() {
   if (!outcome_ || state_.busy() || (link_ == Link::kUp && now() < exit_by_)) return;
   exited_ = true;
@@ -342,6 +357,12 @@ void AgentCore::ExitIfDone() {
     effects_.emplace_back(Say{"the job succeeded", /*verbose_only=*/true});
     effects_.emplace_back(Exit{});
     return;
+  }
+  const std::optional<Cause> untold = KnownFailure();
+  if (untold && untold->has_rank() && !state_.verdict_seen() &&
+      last_restart_said_ < state_.generation() &&
+      untold->summary() != outcome_->cause().summary()) {
+    effects_.emplace_back(Say{DescribeCause(*untold)});
   }
   effects_.emplace_back(Say{DescribeEnd(outcome_->cause(), outcome_->stopped_ranks())});
   effects_.emplace_back(Exit{outcome_->cause()});

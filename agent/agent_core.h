@@ -117,6 +117,7 @@ class AgentCore {
   void SignalWorkers(int signal);
   void Leave(const v1::Cause& cause, absl::Duration patience);
   void ExitIfDone();
+  std::optional<v1::Cause> KnownFailure() const;
 
   absl::Duration now() const { return clock_.now(); }
 
@@ -139,6 +140,7 @@ class AgentCore {
   v1::Directive::Wait wait_;
   int64_t last_restart_said_ = 0;
   int64_t last_store_requested_ = 0;
+  std::string last_warning_;
 
   // About state_.generation().
   int workers_running_ = 0;

@@ -71,12 +71,16 @@ Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname)
   return cause;
 }
 
+std::string DescribeCause(const Cause& cause) {
+  return Printable(cause.summary()) + DescribeEvidence(cause);
+}
+
 std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts) {
-  return absl::StrCat(
-      "restarting the job (",
-      restart.charged() ? absl::StrCat("restart ", restart.restarts_used(), " of ", max_restarts)
-                        : "not counted as a restart",
-      "): ", Printable(restart.cause().summary()), DescribeEvidence(restart.cause()));
+  return absl::StrCat("restarting the job (",
+                      restart.charged()
+                          ? absl::StrCat("restart ", restart.restarts_used(), " of ", max_restarts)
+                          : "not counted as a restart",
+                      "): ", DescribeCause(restart.cause()));
 }
 
 std::string DescribeEnd(const Cause& cause, int stopped_ranks) {

@@ -23,6 +23,9 @@ struct WorkerExited {
 
 v1::Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname);
 
+// What happened, with the evidence.
+std::string DescribeCause(const v1::Cause& cause);
+
 std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts);
 std::string DescribeEnd(const v1::Cause& cause, int stopped_ranks);
 

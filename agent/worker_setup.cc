@@ -1,6 +1,9 @@
 #include "agent/worker_setup.h"
 
+#include "absl/log/check.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "lib/topology/layout.h"
 
 namespace ptlaunch::agent {
 
@@ -38,6 +41,25 @@ StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_
   set("PTLAUNCH_GENERATION", ticket.generation());
   set("PTLAUNCH_HOST_NPROC", ticket.host_nproc());
   set("PTLAUNCH_HOST_RANK", ticket.host_base_rank() + local_rank);
+
+  // The coordinator has checked this very layout against the nodes.
+  const auto layout =
+      topology::Layout::Create(job.layout, ticket.world_size(), ticket.mics_intra_size());
+  CHECK(layout) << layout.error().text;
+  const int rank = ticket.base_rank() + local_rank;
+  const auto name = [](const auto&... parts) {
+    return absl::AsciiStrToUpper(absl::StrCat("PTLAUNCH_", parts...));
+  };
+  for (const topology::Group& group : layout->groups()) {
+    set(name(group.name(), "_RANK"), group.RankIn(rank));
+    set(name(group.name(), "_SIZE"), group.size());
+  }
+  for (const auto& [group, options] : job.nccl) {
+    for (const auto& [option, value] : options) set(name(group, "_NCCL_", option), value);
+  }
+  set("PTLAUNCH_VIRTUAL_PP", job.layout.virtual_pp);
+  set("PTLAUNCH_DATA_SEED", layout->DataSeed());
+  set("PTLAUNCH_TENSOR_SEED", layout->TensorSeed(rank));
 
   // The user's own values of these stand.
   environment.try_emplace("NDEV_PER_NODE", absl::StrCat(ticket.host_nproc()));

@@ -55,6 +55,7 @@ Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
       evidence_deadline_(context_.loop, [this] { Finish({}); }) {}
 
 void Workers::Start() {
+  context_.output.SetStopping(false);
   context_.output.BeginGeneration(ticket_, [weak = weak_from_this()](auto files) {
     if (const auto self = weak.lock()) self->SpawnAll(std::move(files));
   });
@@ -84,6 +85,7 @@ absl::Status Workers::SpawnOne(int local_rank, const WorkerFiles& files) {
                 files.out ? files.out.get() : STDOUT_FILENO, files.err.get()},
       .open_files = context_.open_files,
   };
+  if (!job.cpu_bindings.empty()) options.cpus = job.cpu_bindings[local_rank];
   for (const auto& [name, value] :
        WorkerEnvironment(job, ticket_, local_rank, files.error_file, gloo_interface_)) {
     options.environment.push_back(absl::StrCat(name, "=", value));
@@ -132,6 +134,7 @@ void Workers::Exited(const Worker& worker, int wait_status) {
 // first. One that is already on its way out did not end because of the agent.
 void Workers::MarkStopped() {
   if (std::exchange(stopping_, true)) return;
+  context_.output.SetStopping(true);
   for (auto& [pid, worker] : running_) {
     const auto process = FindProcess(pid);
     worker.stopped = !process || !process->exiting;
@@ -190,10 +193,11 @@ void Workers::KillAll() {
 }
 
 void Workers::CollectEvidence() {
+  context_.output.SetStopping(true);
   phase_ = Phase::kCollecting;
   leftover_notice_.Cancel();
   kill_again_.Cancel();
-  // A stalled disk or console must not keep the other nodes waiting.
+  // A stalled disk must not keep the other nodes waiting.
   evidence_deadline_.Start(failed_ranks_.empty() ? absl::ZeroDuration() : absl::Seconds(2));
   context_.output.EndGeneration(failed_ranks_, [weak = weak_from_this()](auto evidence) {
     if (const auto self = weak.lock()) self->Finish(std::move(evidence));

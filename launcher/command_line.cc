@@ -19,7 +19,9 @@ namespace {
 
 constexpr Flag kHelp{.name = "help", .letter = 'h'};
 
-constexpr std::string_view kUsage = "Usage: ptlaunch [run] [flags] SCRIPT [arguments]";
+constexpr std::string_view kUsage =
+    "Usage: ptlaunch [run] [flags] SCRIPT [arguments]\n"
+    "       ptlaunch plan [flags]    show the ranks and groups, and start nothing";
 
 constexpr std::string_view kFooter = R"(
 Every torchrun flag also reads its PET_ variable (PET_NNODES), and every other flag
@@ -32,6 +34,8 @@ Examples:
     ptlaunch --nnodes 2 --node-rank 0 --master-addr gpu-01 --nproc-per-node 8 train.py
   The same command on every node, with up to 3 restarts:
     ptlaunch --nnodes 4 --rdzv-backend c10d --rdzv-endpoint gpu-01 --max-restarts 3 train.py
+  See the groups of a layout before asking for the machines:
+    ptlaunch plan --nnodes 4 --nproc-per-node 8 --tp 4 --pp 2
   Keep log files, and mark each console line with its host and rank:
     ptlaunch --log-dir logs --tee 3 --log-prefix '[${hostname} ${rank}] ' train.py
 
@@ -47,7 +51,7 @@ absl::StatusOr<const Flag*> FindLong(std::string_view typed) {
   std::vector<std::string_view> matches;
   for (const Flag& flag : AllFlags()) {
     names.push_back(flag.name);
-    if (flag.origin != Flag::Origin::kOurs && flag.name.starts_with(name)) {
+    if (flag.from_torchrun() && flag.name.starts_with(name)) {
       matches.push_back(flag.name);
     }
   }
@@ -56,11 +60,11 @@ absl::StatusOr<const Flag*> FindLong(std::string_view typed) {
     return absl::InvalidArgumentError(
         absl::StrCat("--", typed, " could mean --", absl::StrJoin(matches, " or --")));
   }
-  const std::string_view closest = Closest(name, names);
+  const std::string hint = DidYouMean(name, names, "--");
   return absl::InvalidArgumentError(absl::StrCat(
       "unknown flag --", typed,
-      closest.empty() ? "; the script's own flags go after its name, and --help lists ptlaunch's"
-                      : absl::StrCat("; did you mean --", closest, "?")));
+      hint.empty() ? "; the script's own flags go after its name, and --help lists ptlaunch's"
+                   : hint));
 }
 
 absl::StatusOr<const Flag*> FindShort(std::string_view token) {
@@ -128,7 +132,8 @@ void AddOptions(CLI::App& app) {
 
 absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments,
                                              const StringMap& environment) {
-  if (!arguments.empty() && arguments.front() == "run") arguments = arguments.subspan(1);
+  const bool plan = !arguments.empty() && arguments.front() == "plan";
+  if (plan || (!arguments.empty() && arguments.front() == "run")) arguments = arguments.subspan(1);
   std::vector<std::string> rewritten;
   while (!arguments.empty() && arguments.front() != "--" && LooksLikeFlag(arguments.front())) {
     if (absl::Status status = RewriteFlag(arguments, rewritten); !status.ok()) return status;
@@ -146,15 +151,22 @@ absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> argume
     return absl::InvalidArgumentError(error.what());
   }
 
-  CommandLine line{.program = WithoutSeparator(arguments)};
+  CommandLine line{.plan = plan, .program = WithoutSeparator(arguments)};
   for (const Flag& flag : AllFlags()) {
     const std::string name = absl::StrCat("--", flag.name);
     const std::vector<std::string>& given = app.get_option(name)->results();
     const auto variable = environment.find(flag.Variable());
+    if (!given.empty() && flag.origin == Flag::Origin::kPlan && !plan) {
+      return absl::InvalidArgumentError(absl::StrCat(name, " is for ptlaunch plan"));
+    }
+    if (given.size() > 1 && flag.name == "config") {
+      return absl::InvalidArgumentError("--config is given twice, and ptlaunch reads one file");
+    }
     if (!given.empty()) {
-      line.flags.emplace(flag.name, FlagValue{given.back(), name});
-    } else if (variable != environment.end()) {
-      line.flags.emplace(flag.name, FlagValue{variable->second, variable->first});
+      line.flags.emplace(flag.name, FlagValue{given.back(), name + " "});
+    } else if (variable != environment.end() &&
+               (flag.from_torchrun() || !variable->second.empty())) {
+      line.flags.emplace(flag.name, FlagValue{variable->second, variable->first + "="});
     }
   }
   return line;

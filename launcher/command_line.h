@@ -14,7 +14,8 @@ namespace ptlaunch {
 struct CommandLine {
   // If it is not empty, the user asked for nothing else.
   std::string help;
-  // From the command line or, failing that, from variables.
+  bool plan = false;  // Otherwise, run.
+                      // From the command line or, failing that, from variables.
   FlagValues flags;
   // The script and its arguments.
   std::vector<std::string> program;

@@ -9,9 +9,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "launcher/describe_devices.h"
+#include "launcher/describe_layout.h"
 #include "launcher/describe_logging.h"
 #include "launcher/describe_rendezvous.h"
 #include "lib/os/signals.h"
+#include "lib/topology/fit.h"
 
 namespace ptlaunch {
 namespace {
@@ -34,29 +37,16 @@ Program DescribeProgram(FlagReader& flags, const std::vector<std::string>& words
   return program;
 }
 
-int ReadNproc(FlagReader& flags, const Machine& machine) {
-  const std::string text = flags.Text("nproc-per-node");
-  if (text == "cpu") return machine.cpu_count;
-  if (text == "auto" || text == "gpu" || text == "xpu") {
-    flags.Refuse("nproc-per-node", "ptlaunch cannot count accelerators yet; give a number");
-  }
-  return flags.Integer("nproc-per-node", 1, 1, kMaxNproc);
-}
-
-std::vector<std::string> ReadVirtualDevices(FlagReader& flags, const Machine& machine, int nproc) {
-  if (!flags.Switch("virtual-local-rank")) return {};
-  std::vector<std::string> devices;
-  if (machine.environment.contains("CUDA_VISIBLE_DEVICES")) {
-    devices = absl::StrSplit(machine.Variable("CUDA_VISIBLE_DEVICES"), ',', absl::SkipWhitespace());
-    for (std::string& device : devices) absl::StripAsciiWhitespace(&device);
-  } else {
-    for (int i = 0; i < nproc; ++i) devices.push_back(absl::StrCat(i));
-  }
-  if (std::ssize(devices) < nproc) {
-    flags.Fail(absl::StrCat("--virtual-local-rank needs a GPU for each of ", Count(nproc, "worker"),
-                            ", but CUDA_VISIBLE_DEVICES names ", devices.size()));
-  }
-  return devices;
+Locality ReadLocality(FlagReader& flags, const Machine& machine) {
+  // SLURM's topology plug-in gives "spine.leaf.node".
+  const std::string address = machine.Variable("SLURM_TOPOLOGY_ADDR");
+  Locality locality{
+      .switch_label = flags.Text(
+          "switch-label", address.contains('.') ? address.substr(0, address.rfind('.')) : "")};
+  const std::string position =
+      machine.Variable("SLURM_NODEID", machine.Variable("JOB_COMPLETION_INDEX"));
+  if (int number = 0; absl::SimpleAtoi(position, &number)) locality.list_position = number;
+  return locality;
 }
 
 StdinChoice ReadStdin(FlagReader& flags, const Machine& machine) {
@@ -101,10 +91,25 @@ bool ReadWorkerStore(FlagReader& flags, const Machine& machine, const Rendezvous
   return !rendezvous.static_ranks && machine.Variable("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
 }
 
+void WarnOfIdleSettings(FlagReader& flags, const Job& job) {
+  const Logging& logging = job.logging;
+  if (!logging.console_ranks.empty() && *logging.console_ranks.begin() >= job.nproc) {
+    flags.WarnAbout("local-ranks-filter", absl::StrCat("hides all output, since this node has ",
+                                                       Count(job.nproc, "worker")));
+  }
+  for (const std::string_view name : {"duplicate-stdout-filters", "duplicate-stderr-filters"}) {
+    if (!flags.Text(name).empty() && !logging.tee.any())
+      flags.WarnAbout(name, "has no effect without --tee");
+  }
+  if (job.rendezvous.one_node() && job.stdin_choice.rank.value_or(0) >= job.nproc) {
+    flags.WarnAbout("stdin", "the job has no such rank");
+  }
+}
+
 void CheckInertSettings(FlagReader& flags, const Machine& machine) {
   flags.Seconds("monitor-interval", absl::ZeroDuration());
   flags.Choice("start-method", {"spawn", "fork", "forkserver"});
-  if (flags.Has("numa-binding")) flags.Refuse("numa-binding", "not supported yet");
+
   if (machine.Variable("TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
     flags.Warn("TORCHELASTIC_ENABLE_FILE_TIMER is set, but ptlaunch serves no watchdog timers");
   }
@@ -112,11 +117,13 @@ void CheckInertSettings(FlagReader& flags, const Machine& machine) {
 
 }  // namespace
 
-Job DescribeJob(FlagReader& flags, const std::vector<std::string>& program,
-                const Machine& machine) {
+Job DescribeShape(FlagReader& flags, std::span<const config::NcclOption> nccl,
+                  const Machine& machine) {
   Job job{
       .max_restarts = flags.Integer("max-restarts", 0, 0, INT_MAX),
+      .layout = DescribeLayout(flags, machine),
       .hostname = machine.hostname,
+      .locality = ReadLocality(flags, machine),
       .role = flags.Text("role", "default"),
       .nproc = ReadNproc(flags, machine),
       .environment = machine.environment,
@@ -126,13 +133,29 @@ Job DescribeJob(FlagReader& flags, const std::vector<std::string>& program,
   job.rendezvous = DescribeRendezvous(flags, machine, job.timeouts);
   job.timeouts.grace = ReadGrace(flags, machine, job.timeouts.grace);
   job.worker_store = ReadWorkerStore(flags, machine, job.rendezvous);
-  job.virtual_devices = ReadVirtualDevices(flags, machine, job.nproc);
+  job.nccl = DescribeNccl(flags, job.layout, nccl);
   ReadSignals(flags, machine, job);
   CheckInertSettings(flags, machine);
-  job.program = DescribeProgram(flags, program, machine);
+
   if (int64_t{job.nproc} * job.rendezvous.max_nodes > kMaxWorldSize) {
     flags.Fail(absl::StrCat(Count(job.rendezvous.max_nodes, "node"), " x ", job.nproc,
                             " is over the limit of ", kMaxWorldSize, " ranks"));
+  }
+
+  return job;
+}
+
+Job DescribeJob(FlagReader& flags, std::span<const config::NcclOption> nccl,
+                const std::vector<std::string>& program, const Machine& machine) {
+  Job job = DescribeShape(flags, nccl, machine);
+  job.program = DescribeProgram(flags, program, machine);
+  DescribeDevices(flags, machine, job);
+  WarnOfIdleSettings(flags, job);
+  // Other nodes may have other counts, so only here is the world known before they have joined.
+  if (job.rendezvous.one_node()) {
+    const topology::Node node{job.hostname, job.nproc};
+    if (const auto layout = topology::Fit(job.layout, {&node, 1}); !layout)
+      RefuseLayout(flags, layout.error());
   }
 
   job.environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");

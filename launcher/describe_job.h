@@ -1,18 +1,26 @@
 #ifndef PTLAUNCH_LAUNCHER_DESCRIBE_JOB_H_
 #define PTLAUNCH_LAUNCHER_DESCRIBE_JOB_H_
 
+#include <span>
 #include <string>
 #include <vector>
 
+#include "launcher/config/config.h"
 #include "launcher/flags.h"
 #include "launcher/machine.h"
 #include "lib/job/job.h"
 
 namespace ptlaunch {
 
-// The one step from what the user typed to a job. It touches neither files nor the network. The
-// result is valid only if `flags` has no error afterwards.
-Job DescribeJob(FlagReader& flags, const std::vector<std::string>& program, const Machine& machine);
+// The one step from what the user typed to a job. Neither function touches files or the network.
+// The result is valid only if `flags` has no error afterwards.
+
+// All that `ptlaunch plan` needs: the job without its program and devices.
+Job DescribeShape(FlagReader& flags, std::span<const config::NcclOption> nccl,
+                  const Machine& machine);
+
+Job DescribeJob(FlagReader& flags, std::span<const config::NcclOption> nccl,
+                const std::vector<std::string>& program, const Machine& machine);
 
 }  // namespace ptlaunch
 

@@ -29,7 +29,7 @@ Described Describe(std::string_view command, const StringMap& environment = {}) 
   if (!line.ok()) return {.error = std::string(line.status().message())};
   FlagReader flags(line->flags);
   const Machine machine{.environment = environment, .cpu_count = 6, .fresh_uuid = "uuid"};
-  Job job = DescribeJob(flags, line->program, machine);
+  Job job = DescribeJob(flags, {}, line->program, machine);
   return {job, std::string(flags.status().message()), absl::StrJoin(flags.warnings(), "\n")};
 }
 
@@ -57,7 +57,7 @@ TEST(DescribeJob, OurFlagsTakeNoPrefixFromTorchrun) {
   EXPECT_EQ(Valid("--log- here s.py").logging.folder, "here");
   for (const Flag& ours : AllFlags()) {
     for (const Flag& theirs : AllFlags()) {
-      if (ours.origin != Flag::Origin::kOurs || theirs.origin == Flag::Origin::kOurs) continue;
+      if (ours.from_torchrun() || !theirs.from_torchrun()) continue;
       EXPECT_FALSE(theirs.name.starts_with(ours.name)) << ours.name;
     }
   }
@@ -177,6 +177,14 @@ TEST(DescribeJob, RefusesWithTheCause) {
       {"--local-ranks-filter a s.py", "expected local ranks"},
       {"-m --no-python s.py", "cannot go with --no-python"},
       {"--store x s.py", "expected one of launcher, worker"},
+      {"--nproc-per-node many s.py", "expected a number, auto, gpu or cpu"},
+      {"--nproc-per-node gpu s.py", "NVML finds no GPU"},
+      {"--nproc-per-node 4 --tp 3 s.py", "sizes that fit: 1, 2, 4"},
+      {"--nnodes 2 --tp 4 --tp-mode 2.5d s.py", "needs --tp-depth"},
+      {"--tp 1.5 s.py", "--tp 1.5: expected a whole number"},
+      {"--mics-hierarchical s.py", "needs --mics-shard-size"},
+      {"--json s.py", "--json is for ptlaunch plan"},
+      {"--config a --config b s.py", "--config is given twice"},
       {"--nnodes 1000000 --nproc-per-node 100 s.py", "over the limit"},
   };
   for (const auto& [command, message] : cases) {

@@ -40,7 +40,7 @@ void ReadNodeCount(FlagReader& flags, Rendezvous& rendezvous) {
 }
 
 bool ReadIsStatic(FlagReader& flags) {
-  const std::string backend = flags.Text("rdzv-backend", "static");
+  const std::string backend = absl::AsciiStrToLower(flags.Text("rdzv-backend", "static"));
   if (backend != "static" && backend != "c10d") {
     flags.Refuse("rdzv-backend",
                  "ptlaunch has its own coordinator and loads no etcd or plug-in backend; use "
@@ -123,9 +123,8 @@ void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
   const StringMap conf = ParseConf(flags);
   for (const auto& [key, value] : conf) {
     if (std::ranges::contains(kKeys, key)) continue;
-    const std::string_view closest = Closest(key, kKeys);
-    flags.Warn(absl::StrCat("--rdzv-conf: ignoring the unknown key ", key,
-                            closest.empty() ? "" : absl::StrCat("; did you mean ", closest, "?")));
+
+    flags.Warn(absl::StrCat("--rdzv-conf: ignoring the unknown key ", key, DidYouMean(key, kKeys)));
   }
   const auto read = [&](std::string_view key, auto parse, auto& value, std::string_view expected) {
     const auto entry = conf.find(key);
@@ -170,6 +169,7 @@ Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeout
   standalone |= rendezvous.static_ranks && rendezvous.one_node() &&
                 flags.Text("rdzv-endpoint").empty() && !flags.Has("master-port");
   ReadConf(flags, rendezvous, timeouts);
+  if (standalone || rendezvous.one_node()) timeouts.join = Timeouts().join;  // It waits for nobody.
   rendezvous.node_rank = flags.Integer("node-rank", 0, INT_MIN, INT_MAX);
   if (standalone) {
     if (rendezvous.node_rank != 0)

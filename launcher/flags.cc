@@ -6,6 +6,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -17,6 +18,7 @@ namespace {
 using enum Flag::Origin;
 
 constexpr std::string_view kSize = "Size";
+constexpr std::string_view kLayout = "Parallel layout";
 constexpr std::string_view kMeeting = "Finding the other nodes";
 constexpr std::string_view kProgram = "What to run";
 constexpr std::string_view kFailure = "Failures and signals";
@@ -26,8 +28,27 @@ constexpr std::string_view kInert = "Accepted for torchrun's sake";
 
 constexpr auto kFlags = std::to_array<Flag>({
     {"nnodes", kTorchrun, "N|MIN:MAX", kSize, "Number of nodes (default 1)"},
-    {"nproc-per-node", kTorchrun, "N|cpu", kSize, "Workers on this node (default 1)"},
+    {"nproc-per-node", kTorchrun, "N|auto|gpu|cpu", kSize,
+     "Workers on this node (default 1). auto: one for each GPU, else for each CPU"},
     {"role", kTorchrun, "NAME", kSize, "The role of this node's workers (default: default)"},
+
+    {"tp", kOurs, "N", kLayout, "Tensor-parallel size (default 1)"},
+    {"pp", kOurs, "N", kLayout, "Pipeline stages (default 1)"},
+    {"cp", kOurs, "N", kLayout, "Context-parallel size (default 1)"},
+    {"ep", kOurs, "N", kLayout, "Expert-parallel size, taken out of dp and cp (default 1)"},
+    {"dp", kOurs, "N", kLayout, "Data-parallel size. It is derived, so this only checks it"},
+    {"order", kOurs, "AXES", kLayout, "Fastest axis first (default tp-cp-ep-dp-pp)"},
+    {"tp-mode", kOurs, "1d|2d|2.5d|3d|sequence", kLayout, "Add ColossalAI's groups for this mode"},
+    {"tp-depth", kOurs, "N", kLayout, "The depth of mode 2.5d"},
+    {"virtual-pp", kOurs, "N", kLayout, "Virtual stages on each pipeline rank (default 1)"},
+    {"mics-shard-size", kOurs, "N", kLayout,
+     "Split dp into MiCS shard groups of this size; -1 for all of it"},
+    {"mics-hierarchical", kOurs, "", kLayout, "Split each shard group by host as well"},
+    {"seed", kOurs, "N", kLayout, "The base of the data and tensor seeds (default 1024)"},
+    {"config", kOurs, "FILE", kLayout,
+     "Flags from YAML or JSON, or the layout from a DeepSpeed or ColossalAI config"},
+    {"json", kPlan, "", kLayout, "For plan: print every rank and group as JSON"},
+    {"svg", kPlan, "FILE", kLayout, "For plan: draw the layout in this file"},
 
     {"standalone", kTorchrun, "", kMeeting, "Run on this machine alone, whatever else is set"},
     {"node-rank", kTorchrun, "N", kMeeting,
@@ -44,6 +65,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, is_host"},
     {"local-addr", kTorchrun, "HOST", kMeeting,
      "Where other nodes reach this one (default: the address that it dials from)"},
+    {"switch-label", kOurs, "TEXT", kMeeting,
+     "With c10d, nodes with the same label get neighbouring ranks"},
     {"store", kOurs, "launcher|worker", kMeeting,
      "Who serves PyTorch's store: ptlaunch (default) or rank 0"},
 
@@ -76,7 +99,8 @@ constexpr auto kFlags = std::to_array<Flag>({
 
     {"virtual-local-rank", kTorchrun, "", kDevices,
      "Show each worker only its own GPU, and set LOCAL_RANK=0"},
-    {"numa-binding", kTorchrunWithoutVariable, "MODE", kDevices, "Not supported yet"},
+    {"numa-binding", kTorchrunWithoutVariable, "MODE", kDevices,
+     "Keep each worker on CPUs near its GPU: node, socket, exclusive or core-complex"},
 
     {"run-path", kTorchrun, "", kInert, "SCRIPT is a Python file, even with -m or --no-python"},
     {"start-method", kTorchrun, "METHOD", kInert, "No effect: every worker is a new process"},
@@ -88,7 +112,7 @@ constexpr auto kFlags = std::to_array<Flag>({
 }  // namespace
 
 std::string Flag::Variable() const {
-  if (origin == kTorchrunWithoutVariable) return "";
+  if (origin == kTorchrunWithoutVariable || origin == kPlan) return "";
   return absl::StrCat(origin == kOurs ? "PTLAUNCH_" : "PET_",
                       absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}})));
 }
@@ -100,6 +124,15 @@ const Flag* FindFlag(std::string_view name) {
   return flag == kFlags.end() ? nullptr : flag;
 }
 
+bool ParseInteger(std::string_view text, int64_t& number) {
+  if (absl::SimpleAtoi(text, &number)) return true;
+  double real = 0;
+  if (!absl::SimpleAtod(text, &real) || real != std::trunc(real) || std::abs(real) > 1e15)
+    return false;
+  number = static_cast<int64_t>(real);
+  return true;
+}
+
 bool ParseSeconds(std::string_view text, absl::Duration& duration) {
   double seconds = 0;
   if (!absl::SimpleAtod(text, &seconds) || !std::isfinite(seconds) || seconds < 0) return false;
@@ -108,6 +141,8 @@ bool ParseSeconds(std::string_view text, absl::Duration& duration) {
 }
 
 bool ParseSwitch(std::string_view text, bool& on) {
+  if (absl::EqualsIgnoreCase(text, "on")) text = "1";
+  if (absl::EqualsIgnoreCase(text, "off")) text = "0";
   int number = 0;
   if (!text.empty() && !absl::SimpleAtoi(text, &number)) return absl::SimpleAtob(text, &on);
   on = number != 0;
@@ -127,14 +162,14 @@ std::string FlagReader::Text(std::string_view name, std::string_view fallback) c
 
 bool FlagReader::Switch(std::string_view name) {
   bool on = false;
-  if (!ParseSwitch(Text(name), on)) Refuse(name, "expected 1 or 0");
+  if (!ParseSwitch(Text(name), on)) Refuse(name, "expected true or false");
   return on;
 }
 
-int FlagReader::Integer(std::string_view name, int fallback, int min, int max) {
+int64_t FlagReader::WideInteger(std::string_view name, int64_t fallback, int64_t min, int64_t max) {
   if (!Has(name)) return fallback;
-  int number = 0;
-  if (absl::SimpleAtoi(Text(name), &number) && number >= min && number <= max) return number;
+  if (int64_t number = 0; ParseInteger(Text(name), number) && number >= min && number <= max)
+    return number;
   Refuse(name, absl::StrCat("expected a whole number from ", min, " to ", max));
   return fallback;
 }
@@ -156,8 +191,8 @@ std::string FlagReader::Choice(std::string_view name,
 std::string FlagReader::About(std::string_view name, std::string_view text) const {
   const FlagValue* value = Find(name);
   if (value == nullptr) return absl::StrCat("--", name, ": ", text);
-  return absl::StrCat(value->source, value->source.contains("--") ? " " : "=",
-                      value->text.empty() ? "''" : value->text, ": ", text);
+  return absl::StrCat(value->location, value->source, value->text.empty() ? "''" : value->text,
+                      ": ", text);
 }
 
 void FlagReader::Refuse(std::string_view name, std::string_view text) { Fail(About(name, text)); }

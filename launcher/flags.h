@@ -22,6 +22,8 @@ struct Flag {
     kTorchrunWithoutVariable,
     // Has a PTLAUNCH_ variable. It must be spelt out, so it never takes a prefix from torchrun.
     kOurs,
+    // Only for `ptlaunch plan`, and only on its command line.
+    kPlan,
   };
 
   std::string_view name;  // With hyphens, without the leading two.
@@ -31,6 +33,9 @@ struct Flag {
   std::string_view help;
   char letter = 0;
 
+  bool from_torchrun() const {
+    return origin == Origin::kTorchrun || origin == Origin::kTorchrunWithoutVariable;
+  }
   // Empty if it has none.
   std::string Variable() const;
 };
@@ -40,8 +45,10 @@ const Flag* FindFlag(std::string_view name);
 
 struct FlagValue {
   std::string text;
-  // How to name it in a message: the flag, or the variable that it came from.
+  // What precedes the text in a message: "--tp ", "PET_NNODES=", or a config file's key.
   std::string source;
+  // "PATH:LINE: " if it came from a file.
+  std::string location;
 };
 using FlagValues = std::map<std::string, FlagValue, std::less<>>;
 
@@ -54,7 +61,10 @@ class FlagReader {
   bool Has(std::string_view name) const { return Find(name) != nullptr; }
   std::string Text(std::string_view name, std::string_view fallback = "") const;
   bool Switch(std::string_view name);
-  int Integer(std::string_view name, int fallback, int min, int max);
+  int64_t WideInteger(std::string_view name, int64_t fallback, int64_t min, int64_t max);
+  int Integer(std::string_view name, int fallback, int min, int max) {
+    return static_cast<int>(WideInteger(name, fallback, min, max));
+  }
   absl::Duration Seconds(std::string_view name, absl::Duration fallback);
   // The first choice is the default.
   std::string Choice(std::string_view name, std::initializer_list<std::string_view> choices);
@@ -65,6 +75,9 @@ class FlagReader {
   void Fail(std::string_view text);
   void Warn(std::string text) { warnings_.push_back(std::move(text)); }
 
+  std::string Location(std::string_view name) const {
+    return Has(name) ? Find(name)->location : "";
+  }
   const absl::Status& status() const { return status_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -77,6 +90,8 @@ class FlagReader {
   std::vector<std::string> warnings_;
 };
 
+// Also takes a whole number written as 8.0 or 1e9.
+bool ParseInteger(std::string_view text, int64_t& number);
 // A number of seconds that is not negative.
 bool ParseSeconds(std::string_view text, absl::Duration& duration);
 // An integer, as torchrun's variables have it, or a word such as "true" or "no".

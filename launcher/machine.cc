@@ -1,19 +1,26 @@
 #include "launcher/machine.h"
 
-#include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <optional>
 
 #include "absl/random/random.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "agent/devices/cpu_count.h"
+#include "agent/devices/nvml.h"
 #include "lib/os/net.h"
 #include "lib/os/signals.h"
+#include "lib/os/spawn.h"
+#include "lib/os/subprocess.h"
 
 namespace ptlaunch {
 namespace {
@@ -48,10 +55,33 @@ std::string FindPython(const Machine& machine) {
   return FindOnPath(machine, "python3").value_or("python");
 }
 
-int CpuCount() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+// Importing torch takes seconds, so this is the last resort.
+absl::StatusOr<int> AskTorch(const std::string& python, const std::string& backend) {
+  const auto output = RunForOutput({python, "-c",
+                                    "import sys, torch; print(getattr(torch, sys.argv[1], None) "
+                                    "and getattr(torch, sys.argv[1]).device_count() or 0)",
+                                    backend},
+                                   absl::Seconds(120));
+  if (!output.ok())
+    return absl::UnavailableError(absl::StrCat(python, " ", output.status().message()));
+  const std::string_view lines = absl::StripAsciiWhitespace(*output);
+  int count = 0;
+  if (absl::SimpleAtoi(lines.substr(lines.rfind('\n') + 1), &count) && count <= kMaxNproc)
+    return count;
+  return absl::UnavailableError(absl::StrCat(python, " gave no device count"));
+}
+
+// The torch module that counts what `kind` asks for, unless NVML does.
+std::optional<std::string> TorchBackend(const std::string& kind, const Machine& machine) {
+  constexpr auto kBackends =
+      std::to_array<std::string_view>({"xpu", "npu", "hpu", "mlu", "musa", "mtia"});
+  if (std::ranges::contains(kBackends, kind)) return kind;
+  if ((kind != "auto" && kind != "gpu") || !machine.gpus.ok() || !machine.gpus->empty())
+    return std::nullopt;
+  if (Exists("/dev/kfd")) return "cuda";  // AMD's, through ROCm.
+  if (kind == "auto" && Exists("/dev/davinci_manager")) return "npu";
+  if (kind == "auto" && (Exists("/dev/dri") || Exists("/dev/accel"))) return "accelerator";
+  return std::nullopt;
 }
 
 std::string RandomUuid() {
@@ -66,7 +96,7 @@ std::string RandomUuid() {
 Machine InspectMachine() {
   Machine machine{
       .hostname = Hostname(),
-      .cpu_count = CpuCount(),
+
       .stdin_is_terminal = isatty(STDIN_FILENO) == 1,
       .under_nohup = IsIgnored(SIGHUP),
       .fresh_uuid = RandomUuid(),
@@ -80,6 +110,18 @@ Machine InspectMachine() {
   return machine;
 }
 
+void InspectDevices(const FlagReader& flags, Machine& machine) {
+  const std::string kind = absl::AsciiStrToLower(flags.Text("nproc-per-node"));
+  // Without persistence mode a healthy driver can take many seconds. A job that only gets warnings
+  // from the answer should not wait long for a sick one.
+  const bool needed = kind == "auto" || kind == "gpu" || flags.Has("numa-binding");
+  machine.gpus = devices::DiscoverGpus(absl::Seconds(needed ? 60 : 10));
+  if (kind == "auto" || kind == "cpu") machine.cpu_count = devices::UsableCpuCount();
+  if (flags.Has("numa-binding")) machine.cpus = devices::DiscoverCpus(AllowedCpus());
+  if (const auto backend = TorchBackend(kind, machine))
+    machine.torch_device_count = AskTorch(machine.python, *backend);
+}
+
 absl::Status LocateProgram(const Machine& machine, Program& program) {
   // A name with $local_rank in it differs by worker, and is left for Python to look for.
   if (!program.script.empty() && !program.script.contains('$') &&
@@ -89,6 +131,11 @@ absl::Status LocateProgram(const Machine& machine, Program& program) {
         "cannot open the script ", program.script, ": ", reason,
         FindOnPath(machine, program.script) ? "; to run the program of that name, add --no-python"
                                             : ""));
+  }
+  if (std::error_code ignored;
+      fs::is_directory(program.script, ignored) && !Exists(program.script + "/__main__.py")) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the script ", program.script, " is a folder with no __main__.py"));
   }
   const std::string& name = program.arguments.front();
   program.path = name.contains('/') ? name : FindOnPath(machine, name).value_or("");

@@ -2,9 +2,15 @@
 #ifndef PTLAUNCH_LAUNCHER_MACHINE_H_
 #define PTLAUNCH_LAUNCHER_MACHINE_H_
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "agent/devices/binding.h"
+#include "agent/devices/gpu.h"
+#include "launcher/flags.h"
 #include "lib/job/job.h"
 #include "lib/text/text.h"
 
@@ -16,6 +22,11 @@ struct Machine {
   // The Python that workers run under: a path, or a name to look up.
   std::string python = "python";
   int cpu_count = 1;
+  absl::StatusOr<std::vector<devices::Gpu>> gpus = std::vector<devices::Gpu>();
+  // Only for --numa-binding.
+  absl::StatusOr<std::vector<devices::Cpu>> cpus = std::vector<devices::Cpu>();
+  // Only where --nproc-per-node asks for accelerators that NVML does not know.
+  std::optional<absl::StatusOr<int>> torch_device_count;
   bool stdin_is_terminal = false;
   bool under_nohup = false;
   // For a job that is given no id.
@@ -28,6 +39,9 @@ struct Machine {
 };
 
 Machine InspectMachine();
+
+// Adds the devices, as far as the flags need them.
+void InspectDevices(const FlagReader& flags, Machine& machine);
 
 // Sets program.path. Fails with NotFound or PermissionDenied if the program cannot be started, and
 // with InvalidArgument if its script is missing.

@@ -12,11 +12,14 @@
 #include "agent/keeper.h"
 #include "agent/logs/log_folder.h"
 #include "launcher/command_line.h"
+#include "launcher/config/load.h"
 #include "launcher/describe_job.h"
 #include "launcher/machine.h"
 #include "launcher/node.h"
+#include "launcher/plan_command.h"
 #include "lib/job/cause.h"
 #include "lib/os/fd.h"
+#include "lib/os/spawn.h"
 
 namespace ptlaunch {
 namespace {
@@ -37,9 +40,18 @@ void OpenClosedStreams() {
   }
 }
 
-int Run(const CommandLine& line, const Machine& machine) {
-  FlagReader flags(line.flags);
-  Job job = DescribeJob(flags, line.program, machine);
+void SayWarnings(const FlagReader& flags) {
+  for (const std::string& warning : flags.warnings()) Say(absl::StrCat("warning: ", warning));
+}
+
+int Plan(FlagReader& flags, const Job& job) {
+  if (flags.status().ok()) ShowPlan(flags, job);
+  if (!flags.status().ok()) return Refuse(flags.status());
+  SayWarnings(flags);
+  return 0;
+}
+
+int Run(const FlagReader& flags, Job job, const Machine& machine) {
   if (!flags.status().ok()) return Refuse(flags.status());
   if (const absl::Status status = LocateProgram(machine, job.program); !status.ok()) {
     if (absl::IsInvalidArgument(status)) return Refuse(status);
@@ -47,7 +59,7 @@ int Run(const CommandLine& line, const Machine& machine) {
   }
   const auto logs = agent::LogFolder::Create(job.logging, job.rendezvous.job_id);
   if (!logs.ok()) return Refuse(logs.status());
-  for (const std::string& warning : flags.warnings()) Say(absl::StrCat("warning: ", warning));
+  SayWarnings(flags);
   if (logs->kept() && job.logging.temporary) Say(absl::StrCat("writing logs to ", logs->path()));
 
   const auto exit_code =
@@ -60,12 +72,24 @@ int Main(const std::vector<std::string>& arguments) {
   OpenClosedStreams();
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);  // gRPC's are no news to a user.
-  const Machine machine = InspectMachine();
-  const auto line = ParseCommandLine(arguments, machine.environment);
+  Machine machine = InspectMachine();
+  auto line = ParseCommandLine(arguments, machine.environment);
   if (!line.ok()) return Refuse(line.status());
-  if (line->help.empty()) return Run(*line, machine);
-  WriteAll(STDOUT_FILENO, line->help).IgnoreError();
-  return 0;
+  if (!line->help.empty()) {
+    WriteAll(STDOUT_FILENO, line->help).IgnoreError();
+    return 0;
+  }
+
+  FlagReader flags(line->flags);
+  auto config =
+      flags.Has("config") ? config::Load(flags.Text("config"), machine.python) : config::Config();
+  if (!config.ok()) return Refuse(config.status());
+  line->flags.merge(config->flags);  // Flags and variables keep their values.
+  for (const std::string& warning : config->warnings) flags.Warn(warning);
+  CloseInheritedFilesOnExec();
+  InspectDevices(flags, machine);
+  if (line->plan) return Plan(flags, DescribeShape(flags, config->nccl, machine));
+  return Run(flags, DescribeJob(flags, config->nccl, line->program, machine), machine);
 }
 
 }  // namespace

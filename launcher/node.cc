@@ -18,6 +18,7 @@
 #include "launcher/dial.h"
 #include "launcher/port_router.h"
 #include "lib/job/cause.h"
+#include "lib/job/layout_message.h"
 #include "lib/rpc/client.h"
 
 namespace ptlaunch {
@@ -39,11 +40,15 @@ agent::Config MakeAgentConfig(const Job& job) {
   config.settings.set_max_restarts(job.max_restarts);
   config.settings.set_static_ranks(rendezvous.static_ranks);
   config.settings.set_worker_store(job.worker_store);
+  *config.settings.mutable_layout() = ToMessage(job.layout);
   config.node.set_agent_id(RandomId());
   config.node.set_hostname(job.hostname);
   config.node.set_role(job.role);
   config.node.set_nproc(job.nproc);
   config.node.set_node_rank(rendezvous.node_rank);
+  if (job.locality.list_position) config.node.set_list_position(*job.locality.list_position);
+  config.node.set_switch_label(job.locality.switch_label);
+  config.node.set_nvlink_domain(job.locality.nvlink_domain);
   return config;
 }
 

@@ -7,5 +7,9 @@ dependencies:
   - numpy=2
   - pytest=9
   - pytest-xdist=3
+  - cmake=4
+  - ninja=1
+  - curl=8
+  - prometheus_client=0
   - ruff=0.16
   - mypy=1.20

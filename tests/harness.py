@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PTLAUNCH = ROOT / "dist/bin/ptlaunch"
 TORCHRUN = Path(sys.executable).with_name("torchrun")
 WORKERS = ROOT / "tests/workers"
+STANDINS = ROOT / "bazel-bin/tests/standins"
 TRAIN = ROOT / "examples/train_ddp.py"
 
 # Only a bound on a test that has already failed: nothing waits this long when it passes.

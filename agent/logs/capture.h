@@ -5,7 +5,7 @@
 #include <string>
 
 #include "agent/logs/console.h"
-#include "agent/logs/destination.h"
+#include "agent/logs/log_file.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
 
@@ -16,7 +16,7 @@ class Capture {
  public:
   // Each destination may be absent.
   struct Route {
-    Destination file;
+    LogFile file;
     Console* console = nullptr;
     Console* filtered_file = nullptr;
     // Without one, the console gets the bytes as they come.

@@ -32,6 +32,13 @@ void Console::Write(Source& source, std::string_view data) {
       // Outside a terminal, the \r of a \r\n has ended the line already.
       if (terminal() || !source.after_return_) EndLine(source);
       source.after_return_ = false;
+    } else if (terminal() && source.line_.find_first_not_of(' ') == std::string::npos) {
+      // A bar that wipes itself out takes its prefix with it.
+      if (live_ == &source) {
+        out_ += kEraseLine;
+        live_ = nullptr;
+      }
+      source.line_.clear();
     } else if (!source.line_.empty()) {
       if (!terminal()) EndLine(source);
       source.after_return_ = true;

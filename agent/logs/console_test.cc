@@ -83,6 +83,15 @@ TEST(Console, ATerminalKeepsABarBelowOtherLines) {
   EXPECT_EQ(s.Take(), "\ra:3%\n");
 }
 
+TEST(Console, ABarThatClearsItselfLeavesNoLine) {
+  Screen s({.terminal = true});
+  s.console.Write(s.a, "\r99%");
+  s.console.ShowUnfinished(s.a);
+  s.console.Write(s.a, "\r   \r");
+  s.console.End(s.a);
+  EXPECT_EQ(s.Take(), "a:99%\ra:   \r\033[K");
+}
+
 TEST(Console, ATerminalNeverErasesAPrompt) {
   Screen s({.terminal = true});
   s.console.Write(s.a, "(Pdb) ");

@@ -1,13 +1,14 @@
 #include "agent/logs/output.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <ctime>
 
 #include "absl/strings/str_cat.h"
-#include "agent/logs/destination.h"
 #include "agent/logs/error_file.h"
+#include "agent/logs/log_file.h"
 
 namespace ptlaunch::agent {
 namespace {
@@ -19,16 +20,26 @@ std::string_view FileName(Stream stream) {
   return stream == Stream::kStdout ? "stdout.log" : "stderr.log";
 }
 
-std::shared_ptr<Console> MakeConsole(int fd) {
-  return std::make_shared<Console>(Console::Options{.terminal = isatty(fd) == 1},
-                                   SharedDestination(fd));
-}
-
 bool SameFile(int a, int b) {
   struct stat first{};
   struct stat second{};
   return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
          first.st_ino == second.st_ino;
+}
+
+// Where one stream of one worker goes.
+struct Choice {
+  bool teed = false;
+  bool to_file = false;
+  bool shown = false;
+  bool prefixed = false;
+};
+
+Choice Choose(const Logging& logging, bool has_files, int local_rank, Stream stream) {
+  const bool teed = logging.tee.Has(local_rank, stream);
+  const bool to_file = has_files && (teed || logging.redirects.Has(local_rank, stream));
+  const bool wanted = logging.console_ranks.empty() || logging.console_ranks.contains(local_rank);
+  return {teed, to_file, wanted && (teed || !to_file), teed || logging.always_prefix};
 }
 
 std::string Prefix(const Job& job, const v1::Ticket& ticket, int local_rank) {
@@ -44,9 +55,16 @@ std::string Prefix(const Job& job, const v1::Ticket& ticket, int local_rank) {
 
 Output::Output(EventLoop& control, const Job& job, const LogFolder& folder)
     : control_(control), job_(job), folder_(folder) {
-  consoles_[Stream::kStderr] = MakeConsole(STDERR_FILENO);
-  consoles_[Stream::kStdout] = SameFile(STDOUT_FILENO, STDERR_FILENO) ? consoles_[Stream::kStderr]
-                                                                      : MakeConsole(STDOUT_FILENO);
+  for (const Stream stream : {Stream::kStderr, Stream::kStdout}) {
+    if (stream == Stream::kStdout && SameFile(STDOUT_FILENO, STDERR_FILENO)) {
+      consoles_[stream] = consoles_[Stream::kStderr];
+      continue;
+    }
+    ConsoleWriter& writer = writers_.try_emplace(stream, OwnFd(stream)).first->second;
+    consoles_[stream] =
+        std::make_shared<Console>(Console::Options{.terminal = isatty(OwnFd(stream)) == 1},
+                                  [&writer](std::string_view data) { writer.Write(data); });
+  }
   thread_ = std::thread([this] { loop_.Run(); });
 }
 
@@ -77,6 +95,10 @@ void Output::EndGeneration(std::set<int> failed_ranks,
   });
 }
 
+void Output::SetStopping(bool stopping) {
+  for (auto& [stream, writer] : writers_) writer.SetStopping(stopping);
+}
+
 void Output::Resize() {
   loop_.Post([this] {
     for (const auto& [key, capture] : captures_) capture.CopyWindowSize(OwnFd(key.second));
@@ -91,6 +113,7 @@ void Output::Finish(std::optional<v1::Cause> cause, Task done) {
       if (!status.ok()) Print(Printable(status.message()));
     }
     folder_.CleanUp();
+    for (auto& [stream, writer] : writers_) writer.Drain();
     control_.Post(std::move(done));
   });
 }
@@ -108,10 +131,17 @@ absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket)
 
   std::vector<WorkerFiles> files;
   for (int local_rank = 0; local_rank < job_.nproc; ++local_rank) {
-    auto out = Connect(ticket, local_rank, Stream::kStdout);
-    if (!out.ok()) return out.status();
     auto err = Connect(ticket, local_rank, Stream::kStderr);
     if (!err.ok()) return err.status();
+    // stderr always comes through here, so that a failure can be reported with its last lines. A
+    // stdout that leads to the same place must come the same way, or it would overtake stderr.
+    absl::StatusOr<Fd> out = Fd();
+    if (!PassesThrough(local_rank, Stream::kStdout)) {
+      out = Connect(ticket, local_rank, Stream::kStdout);
+    } else if (PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
+      out = Fd(fcntl(err->get(), F_DUPFD_CLOEXEC, 0));
+    }
+    if (!out.ok()) return out.status();
     files.push_back({*std::move(out), *std::move(err), WorkerPath(local_rank, "error.json")});
   }
   return files;
@@ -126,17 +156,15 @@ absl::Status Output::OpenFiltered(Stream stream, const std::vector<std::string>&
   return absl::OkStatus();
 }
 
+bool Output::PassesThrough(int local_rank, Stream stream) const {
+  const Choice choice = Choose(job_.logging, !attempt_.empty(), local_rank, stream);
+  return choice.shown && !choice.prefixed;
+}
+
 // Returns the descriptor that the worker writes `stream` to.
 absl::StatusOr<Fd> Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream) {
-  const Logging& logging = job_.logging;
-  const bool teed = logging.tee.Has(local_rank, stream);
-  const bool to_file = !attempt_.empty() && (teed || logging.redirects.Has(local_rank, stream));
-  const bool shown = (teed || !to_file) &&
-                     (logging.console_ranks.empty() || logging.console_ranks.contains(local_rank));
-  const bool prefixed = teed || logging.always_prefix;
-  // stderr always passes through, so that a failure can be reported with its last lines.
-  if (stream == Stream::kStdout && shown && !to_file && !prefixed) return Fd();
-
+  const auto [teed, to_file, shown, prefixed] =
+      Choose(job_.logging, !attempt_.empty(), local_rank, stream);
   Capture::Route route;
   if (to_file) {
     auto file = OpenLogFile(WorkerPath(local_rank, FileName(stream)),

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "agent/logs/capture.h"
 #include "agent/logs/console.h"
+#include "agent/logs/console_writer.h"
 #include "agent/logs/log_folder.h"
 #include "lib/job/job.h"
 #include "lib/os/event_loop.h"
@@ -43,6 +44,8 @@ class Output {
   // Call it when no process of the generation is left.
   void EndGeneration(std::set<int> failed_ranks,
                      std::function<void(std::map<int, v1::Evidence>)> done);
+  // Takes effect at once; see ConsoleWriter.
+  void SetStopping(bool stopping);
   // Call it when the terminal's size has changed.
   void Resize();
   // Writes the launcher's own error file, and removes temporary files.
@@ -53,6 +56,7 @@ class Output {
   absl::StatusOr<std::vector<WorkerFiles>> Begin(const v1::Ticket& ticket);
   absl::Status OpenFiltered(Stream stream, const std::vector<std::string>& filters);
   absl::StatusOr<Fd> Connect(const v1::Ticket& ticket, int local_rank, Stream stream);
+  bool PassesThrough(int local_rank, Stream stream) const;
   std::map<int, v1::Evidence> End(const std::set<int>& failed_ranks);
   std::string WorkerPath(int local_rank, std::string_view name) const;
 
@@ -60,6 +64,7 @@ class Output {
   const Job& job_;
   const LogFolder& folder_;
   EventLoop loop_;
+  std::map<Stream, ConsoleWriter> writers_;
   // Both streams share one console if they lead to the same place.
   std::map<Stream, std::shared_ptr<Console>> consoles_;
 

@@ -13,12 +13,27 @@ namespace {
 auto AsFlags(const v1::Settings& settings) {
   const int min = settings.min_nodes();
   const int max = settings.max_nodes();
+  const v1::Layout& layout = settings.layout();
+  const auto number = [](int64_t value) { return value == 0 ? "unset" : absl::StrCat(value); };
   return std::to_array<std::pair<std::string_view, std::string>>({
       {"--rdzv-id", settings.job_id()},
       {"--rdzv-backend", settings.static_ranks() ? "static" : "c10d"},
       {"--nnodes", min == max ? absl::StrCat(max) : absl::StrCat(min, ":", max)},
       {"--max-restarts", absl::StrCat(settings.max_restarts())},
       {"--store", settings.worker_store() ? "worker" : "launcher"},
+      {"--tp", number(layout.tp())},
+      {"--pp", number(layout.pp())},
+      {"--cp", number(layout.cp())},
+      {"--ep", number(layout.ep())},
+      {"--dp", number(layout.dp())},
+      {"--order", layout.order()},
+      {"--tp-mode", layout.tp_mode().empty() ? "unset" : layout.tp_mode()},
+      {"--tp-depth", number(layout.tp_depth())},
+      {"--virtual-pp", number(layout.virtual_pp())},
+      {"--mics-shard-size", number(layout.mics_shard_size())},
+      {"--mics-hierarchical", layout.mics_hierarchical() ? "on" : "off"},
+      {"NDEV_PER_NODE", number(layout.devices_per_node())},
+      {"--seed", absl::StrCat(layout.has_seed() ? layout.seed() : topology::kDefaultSeed)},
   });
 }
 

@@ -163,9 +163,10 @@ void CoordinatorCore::Refuse(StreamId stream, const v1::Node& newcomer, const st
 
 void CoordinatorCore::AnswerChallengers(Node& holder) {
   if (holder.challengers.empty() || holder.state.has_leaving()) return;
-  const std::string reason =
-      absl::StrCat("node rank ", holder.state.node().node_rank(), " is already taken by ",
-                   holder.state.node().hostname(), "; give each node its own --node-rank");
+  const std::string reason = absl::StrCat(
+      "node rank ", holder.state.node().node_rank(), " is already taken by ",
+      holder.state.node().hostname(),
+      "; give each node its own --node-rank, or stop a launcher that is left from an earlier job");
   for (const StreamId stream : std::exchange(holder.challengers, {})) {
     Reject(stream, MakeCause(Cause::JOIN_REFUSED, reason));
   }
@@ -175,7 +176,9 @@ void CoordinatorCore::AnswerChallengers(Node& holder) {
 void CoordinatorCore::HandleLeaving(Node& node) {
   const Cause cause = node.state.leaving();
   if (InGeneration()) {
-    IsNeeded(node) ? Fail(cause, node.id()) : Release(node);
+    if (!IsNeeded(node)) return Release(node);
+    // An agent announces this before it touches its workers, so it explains no earlier failure.
+    if (phase_ == Phase::kRunning) Fail(cause, node.id());
   } else if ((cause.kind() == Cause::BAD_SETUP && node.ticket) ||
              (cause.kind() == Cause::RENDEZVOUS_TIMED_OUT && node.id() == config_.host)) {
     Finish(cause);
@@ -206,8 +209,8 @@ void CoordinatorCore::Expire(Node& node) {
                      InSeconds(absl::Ceil(last_chance - clock_.now(), absl::Seconds(1)))))});
     return;
   }
-  const bool already_explained =
-      phase_ == Phase::kStopping && (node.swept || node.state.has_leaving());
+  const bool already_explained = phase_ == Phase::kStopping &&
+                                 (node.swept || node.outlived_failure || node.state.has_leaving());
   if (IsNeeded(node) && !already_explained) {
     const std::string how =
         node.stream == 0
@@ -240,11 +243,7 @@ void CoordinatorCore::Remove(Node& node) {
 }
 
 void CoordinatorCore::Advance() {
-  if (ShouldGrow()) {
-    Fail(MakeCause(Cause::NODES_JOINED,
-                   absl::StrCat(Count(roster_.ready_count(), "node"), " joined")),
-         0);
-  }
+  if (ShouldGrow()) Grow();
   if (InGeneration() && swept_count_ == member_count_) Settle();
   if (ShouldForm()) Form();
   if (phase_ == Phase::kFinished && roster_.nodes().size() == 1) {
@@ -259,7 +258,7 @@ bool CoordinatorCore::LastCallIsOver() {
 }
 
 bool CoordinatorCore::ShouldForm() {
-  if (phase_ != Phase::kForming) return false;
+  if (phase_ != Phase::kForming || roster_.version() == misfit_version_) return false;
   const Node* host = roster_.Find(config_.host);
   const int ready = roster_.ready_count();
   if (host == nullptr || !host->ready || ready < config_.settings.min_nodes()) {
@@ -271,7 +270,7 @@ bool CoordinatorCore::ShouldForm() {
 }
 
 bool CoordinatorCore::ShouldGrow() {
-  if (phase_ != Phase::kRunning) return false;
+  if (phase_ != Phase::kRunning || roster_.version() == misfit_version_) return false;
   const int room = config_.settings.max_nodes() - member_count_;
   if (room == 0 || roster_.ready_count() == 0 || swept_count_ > 0) {
     last_call_.reset();
@@ -280,19 +279,38 @@ bool CoordinatorCore::ShouldGrow() {
   return roster_.ready_count() >= room || LastCallIsOver();
 }
 
-void CoordinatorCore::Form() {
-  std::vector<const Node*> ready;
+topology::Result<Selection> CoordinatorCore::Select() {
+  std::vector<const Node*> nodes;
   for (const auto& [id, node] : roster_.nodes()) {
-    if (node.ready) ready.push_back(&node);
+    if (node.ready || node.ticket) nodes.push_back(&node);
   }
-  std::ranges::sort(ready, {}, [this](const Node* node) {
+  std::ranges::sort(nodes, {}, [this](const Node* node) {
     return std::tuple(node->id() != config_.host, !node->veteran, node->arrival);
   });
-  member_count_ = std::min(roster_.ready_count(), config_.settings.max_nodes());
-  std::vector<const v1::AgentState*> members(member_count_);
-  for (int i = 0; i < member_count_; ++i) members[i] = &ready[i]->state;
-  OrderNodes(members);
+  std::vector<const v1::AgentState*> candidates(nodes.size());
+  std::ranges::transform(nodes, candidates.begin(), [](const Node* node) { return &node->state; });
+  return SelectMembers(config_.settings, std::move(candidates));
+}
 
+void CoordinatorCore::Grow() {
+  const auto selection = Select();
+  const int64_t added = selection ? std::ssize(selection->members) - member_count_ : 0;
+  if (added > 0)
+    return Fail(MakeCause(Cause::NODES_JOINED, absl::StrCat(Count(added, "node"), " joined")), 0);
+  misfit_version_ = roster_.version();
+}
+
+void CoordinatorCore::Form() {
+  const auto selection = Select();
+  if (!selection) {
+    misfit_ = selection.error().text;
+    misfit_version_ = roster_.version();
+    if (roster_.ready_count() >= config_.settings.max_nodes())
+      Finish(MakeCause(Cause::BAD_SETUP, misfit_));
+    return;
+  }
+  const std::vector<const v1::AgentState*>& members = selection->members;
+  member_count_ = static_cast<int>(members.size());
   phase_ = Phase::kOpeningStore;
   generation_ = next_generation_++;
   swept_count_ = succeeded_count_ = stopped_ranks_ = 0;
@@ -302,13 +320,15 @@ void CoordinatorCore::Form() {
   shared.set_generation(generation_);
   shared.set_restarts_used(restarts_used_);
   shared.set_worker_store(worker_store_);
+  shared.set_mics_intra_size(selection->mics_intra_size);
+  shared.set_warning(selection->warning);
   std::vector<v1::Ticket> tickets = MakeTickets(members, shared);
 
   std::set<std::string> addresses;
   for (int i = 0; i < member_count_; ++i) {
     Node& member = *roster_.Find(members[i]->node().agent_id());
     member.ticket = std::move(tickets[i]);
-    member.swept = false;
+    member.swept = member.outlived_failure = false;
     roster_.Refresh(member);
     const auto& interfaces = member.state.route().interface_addresses();
     addresses.insert(interfaces.begin(), interfaces.end());
@@ -338,6 +358,7 @@ void CoordinatorCore::TakeReport(Node& member) {
   if (state.generation() != generation_) return;  // Its ticket is still on the way.
   worker_store_ |= state.store_unfit() || state.failure().kind() == Cause::OLD_STORE_CLIENT;
   if (state.has_failure()) Fail(state.failure(), member.id());
+  member.outlived_failure = phase_ == Phase::kStopping;
   if (!state.busy()) MarkSwept(member);
 }
 
@@ -435,6 +456,8 @@ v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
   } else if (const int missing = settings.min_nodes() - roster_.ready_count(); missing > 0) {
     directive = WaitFor(absl::StrCat(missing, " of ", Count(settings.min_nodes(), "node")),
                         roster_.DescribeMissing());
+  } else if (roster_.version() == misfit_version_) {
+    directive = WaitFor("more nodes", misfit_);
   } else {
     directive =
         WaitFor(absl::StrCat("up to ", Count(settings.max_nodes(), "node"), " until the last call"),

@@ -13,6 +13,7 @@
 
 #include "absl/time/time.h"
 #include "launcher/coordinator/roster.h"
+#include "launcher/coordinator/selection.h"
 #include "lib/job/timing.h"
 #include "proto/messages.pb.h"
 
@@ -79,6 +80,8 @@ class CoordinatorCore {
   bool ShouldForm();
   bool ShouldGrow();
   bool LastCallIsOver();
+  topology::Result<Selection> Select();
+  void Grow();
   void Form();
   void Start(int store_port);
   void TakeReport(Node& member);
@@ -102,6 +105,9 @@ class CoordinatorCore {
   Roster roster_;
   Phase phase_ = Phase::kForming;
   std::optional<absl::Duration> last_call_;
+  // The roster's version when the layout last fitted no new generation, and why not.
+  uint64_t misfit_version_ = 0;
+  std::string misfit_;
   // Past their lease, and kept only because losing them would end the job.
   std::set<AgentId> overdue_;
 

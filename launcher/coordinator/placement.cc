@@ -55,11 +55,41 @@ std::string_view StoreAddress(const v1::AgentState& first, const v1::Route& rout
 void OrderNodes(std::vector<const v1::AgentState*>& members) {
   absl::flat_hash_set<int> node_ranks;
   for (const v1::AgentState* member : members) node_ranks.insert(member->node().node_rank());
-  const bool distinct = node_ranks.size() == members.size();
-  std::ranges::stable_sort(members, [distinct](const auto* a, const auto* b) {
-    return distinct ? a->node().node_rank() < b->node().node_rank()
-                    : NaturalLess(a->node().hostname(), b->node().hostname());
+  if (node_ranks.size() == members.size()) {
+    std::ranges::sort(members, {}, [](const auto* member) { return member->node().node_rank(); });
+    return;
+  }
+  std::ranges::stable_sort(members, NaturalLess, [](const auto* member) {
+    return std::string_view(member->node().hostname());
   });
+  const bool listed = std::ranges::all_of(
+      members, [](const auto* member) { return member->node().has_list_position(); });
+
+  // A host's first agent speaks for it, and a domain's first host for the domain.
+  struct Key {
+    int position = 0;
+    const v1::Node* leader = nullptr;
+  };
+  absl::flat_hash_map<std::string_view, Key> by_host;
+  absl::flat_hash_map<std::string_view, const v1::Node*> by_domain;
+  for (const v1::AgentState* member : members) {
+    const v1::Node& node = member->node();
+    if (by_host.contains(node.hostname())) continue;
+    by_host[node.hostname()] = {
+        listed ? node.list_position() : 0,
+        node.nvlink_domain().empty()
+            ? &node
+            : by_domain.try_emplace(node.nvlink_domain(), &node).first->second};
+  }
+  std::ranges::stable_sort(
+      members,
+      [](const Key& a, const Key& b) {
+        if (a.position != b.position) return a.position < b.position;
+        return a.leader->switch_label() == b.leader->switch_label()
+                   ? NaturalLess(a.leader->hostname(), b.leader->hostname())
+                   : NaturalLess(a.leader->switch_label(), b.leader->switch_label());
+      },
+      [&by_host](const auto* member) { return by_host.at(member->node().hostname()); });
 }
 
 std::vector<v1::Ticket> MakeTickets(Members members, const v1::Ticket& shared) {

@@ -9,8 +9,9 @@
 
 namespace ptlaunch::coordinator {
 
-// Sorts by the nodes' own node ranks if all differ, and otherwise by hostname, node2 before node10.
-// Agents on one host keep their order.
+// Sorts by the nodes' own node ranks if all differ. Otherwise it keeps each host's agents together
+// and in their order, and sorts the hosts by their places in the scheduler's list if all have one,
+// then by switch label, NVLink domain and name, node2 before node10.
 void OrderNodes(std::vector<const v1::AgentState*>& members);
 
 // One ticket for each of the ordered members: `shared` with that member's ranks and addresses.

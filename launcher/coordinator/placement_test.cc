@@ -1,5 +1,8 @@
 #include "launcher/coordinator/placement.h"
 
+#include <algorithm>
+#include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -19,6 +22,9 @@ struct Spec {
   std::string source = "127.0.0.1";
   std::string reached = "127.0.0.1";
   std::string advertised;
+  std::optional<int> position;
+  std::string label;
+  std::string domain;
 };
 
 struct Placed {
@@ -43,6 +49,9 @@ Placed Place(const std::vector<Spec>& specs) {
     state.mutable_node()->set_nproc(spec.nproc);
     state.mutable_node()->set_role(spec.role);
     state.mutable_node()->set_node_rank(spec.node_rank);
+    if (spec.position) state.mutable_node()->set_list_position(*spec.position);
+    state.mutable_node()->set_switch_label(spec.label);
+    state.mutable_node()->set_nvlink_domain(spec.domain);
     state.mutable_route()->set_source_address(spec.source);
     state.mutable_route()->set_coordinator_address(spec.reached);
     state.mutable_route()->set_advertised_address(spec.advertised);
@@ -65,6 +74,27 @@ TEST(Placement, DistinctNodeRanksGiveTheOrder) {
 TEST(Placement, OtherwiseHostsAreInNaturalOrder) {
   EXPECT_THAT(Place({{"n10", 1, "", 1}, {"n2", 1, "", 1}, {"n1", 1, "", 5}}).hostnames,
               ElementsAre("n1", "n2", "n10"));
+}
+
+TEST(Placement, TheSchedulersOrderCountsIfEveryNodeHasOne) {
+  const Spec a{.hostname = "a", .position = 1, .label = "s1"};
+  const Spec b{.hostname = "b", .position = 0, .label = "s2"};
+  EXPECT_THAT(Place({a, b}).hostnames, ElementsAre("b", "a"));
+  EXPECT_THAT(Place({a, b, {.hostname = "c", .label = "s3"}}).hostnames,
+              ElementsAre("a", "b", "c"));
+}
+
+TEST(Placement, SwitchesDomainsAndHostsStayTogetherInAnyOrderOfArrival) {
+  std::vector<Spec> specs = {{.hostname = "n1", .label = "s10"},
+                             {.hostname = "n2", .label = "s2", .domain = "y"},
+                             {.hostname = "n3", .label = "s2", .domain = "x"},
+                             {.hostname = "n4", .label = "s99", .domain = "y"},
+                             {.hostname = "n5", .label = "s2"}};
+  specs.push_back(specs[1]);
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    std::ranges::shuffle(specs, std::mt19937(seed));
+    EXPECT_THAT(Place(specs).hostnames, ElementsAre("n2", "n2", "n4", "n3", "n5", "n1"));
+  }
 }
 
 TEST(Placement, CountsByRoleAndHostOverUnevenAgents) {

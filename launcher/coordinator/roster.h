@@ -35,6 +35,8 @@ struct Node {
   std::optional<v1::Ticket> ticket;
   // It has no process of that generation left.
   bool swept = false;
+  // It was still there after that generation had failed, so losing it explains nothing.
+  bool outlived_failure = false;
   // It was a member of the generation before, and so goes ahead of spares.
   bool veteran = false;
 
@@ -63,6 +65,8 @@ class Roster {
   // Recomputes `ready`, after a change to the node.
   void Refresh(Node& node);
   int ready_count() const { return ready_count_; }
+  // Rises whenever a node becomes ready or ceases to be.
+  uint64_t version() const { return version_; }
 
   // Names a few of the nodes that the job lacks or, where it cannot know them, that it has.
   std::string DescribeMissing() const;
@@ -77,6 +81,7 @@ class Roster {
   std::string last_departed_;
   std::set<std::pair<absl::Duration, AgentId>> leases_;
   uint64_t arrivals_ = 0;
+  uint64_t version_ = 0;
   int ready_count_ = 0;
 };
 

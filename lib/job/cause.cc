@@ -11,8 +11,6 @@ using v1::Cause;
 
 int Weight(const Cause& cause) {
   switch (cause.kind()) {
-    case Cause::BAD_SETUP:
-      return 2;
     case Cause::NODE_LOST:
     case Cause::WORKER_NOT_STARTED:
       return 1;

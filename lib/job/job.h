@@ -13,10 +13,11 @@
 #include "lib/job/timing.h"
 #include "lib/os/net.h"
 #include "lib/text/text.h"
+#include "lib/topology/spec.h"
 
 namespace ptlaunch {
 
-inline constexpr int kMaxWorldSize = 1 << 24;
+using topology::kMaxWorldSize;
 inline constexpr int kMaxNodes = 1 << 20;
 inline constexpr int kMaxNproc = 4096;
 
@@ -86,13 +87,26 @@ struct StdinChoice {
   bool Has(int global_rank) const { return all || rank == global_rank; }
 };
 
+// What places a node among the others when its node rank does not.
+struct Locality {
+  std::optional<int> list_position;  // In the scheduler's list of nodes.
+  std::string switch_label;
+  std::string nvlink_domain;
+};
+
+// By group, then by option.
+using NcclOptions = std::map<std::string, std::map<std::string, int>>;
+
 struct Job {
   Rendezvous rendezvous;
   Timeouts timeouts;
   int max_restarts = 0;
   bool worker_store = false;
+  topology::Spec layout;
+  NcclOptions nccl;
 
   std::string hostname;
+  Locality locality;
   std::string role;
   int nproc = 1;
   Program program;
@@ -100,6 +114,8 @@ struct Job {
   StringMap environment;
   // Under --virtual-local-rank, each local rank's CUDA_VISIBLE_DEVICES.
   std::vector<std::string> virtual_devices;
+  // Under --numa-binding, each local rank's CPUs.
+  std::vector<std::vector<int>> cpu_bindings;
   StdinChoice stdin_choice;
   Logging logging;
 

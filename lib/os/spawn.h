@@ -19,6 +19,7 @@ struct SpawnOptions {
   std::vector<std::string> environment;  // NAME=VALUE.
   std::array<int, 3> stdio = {0, 1, 2};
   rlimit open_files{};
+  std::vector<int> cpus;  // Empty: those of this process.
 };
 
 struct Child {
@@ -33,6 +34,15 @@ struct Child {
 // exec, which a network file system can stall. Call it on the main thread only: the child is killed
 // when the calling thread ends.
 absl::StatusOr<Child> Spawn(const SpawnOptions& options);
+
+// An argv or envp that points into `strings`.
+std::vector<char*> NullTerminated(const std::vector<std::string>& strings);
+
+// The CPUs of this process's affinity mask.
+std::vector<int> AllowedCpus();
+
+// Keeps the descriptors that this process was started with, apart from 0 to 2, from its children.
+void CloseInheritedFilesOnExec();
 
 // Raises this process's limit on open files as far as allowed, and returns the former limit.
 rlimit RaiseOpenFileLimit();

@@ -95,17 +95,20 @@ std::string Printable(std::string_view text) {
   return result;
 }
 
-std::string_view Closest(std::string_view word, std::span<const std::string_view> candidates) {
+std::string DidYouMean(std::string_view word, std::span<const std::string_view> candidates,
+                       std::string_view prefix) {
   std::string_view best;
-  size_t limit = (std::min<size_t>(word.size(), 12) / 3) + 1;
+  size_t best_distance = (std::min<size_t>(word.size(), 12) / 3) + 2;
   for (const std::string_view candidate : candidates) {
-    const size_t distance = EditDistance(word, candidate);
-    if (distance > limit) continue;
-    if (distance == 0) return candidate;
+    // "pt" is as near to "pp" as to "tp" by edits, but is more likely the latter.
+    const size_t distance = std::ranges::is_permutation(word, candidate)
+                                ? 0
+                                : EditDistance(word.substr(0, 100), candidate);
+    if (distance >= best_distance) continue;
     best = candidate;
-    limit = distance - 1;
+    best_distance = distance;
   }
-  return best;
+  return best.empty() ? "" : absl::StrCat("; did you mean ", prefix, best, "?");
 }
 
 std::string Count(int64_t number, std::string_view noun) {

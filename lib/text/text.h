@@ -24,8 +24,9 @@ bool NaturalLess(std::string_view a, std::string_view b);
 // Escapes control characters, so that the text stays on one line and cannot steer a terminal.
 std::string Printable(std::string_view text);
 
-// The candidate that `word` is most likely a misspelling of, or "" if none is close.
-std::string_view Closest(std::string_view word, std::span<const std::string_view> candidates);
+// "; did you mean X?", with `prefix` before the candidate that `word` most likely misspells, or "".
+std::string DidYouMean(std::string_view word, std::span<const std::string_view> candidates,
+                       std::string_view prefix = "");
 
 // "1 node", "2 nodes".
 std::string Count(int64_t number, std::string_view noun);

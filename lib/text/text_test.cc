@@ -28,11 +28,11 @@ TEST(NaturalLess, IsAStrictOrderByValue) {
   }
 }
 
-TEST(Closest, SuggestsOnlyWhatIsNear) {
-  const std::vector<std::string_view> flags = {"nnodes", "node-rank", "tee"};
-  EXPECT_EQ(Closest("nodes", flags), "nnodes");
-  EXPECT_EQ(Closest("node-rnak", flags), "node-rank");
-  EXPECT_EQ(Closest("verbose", flags), "");
+TEST(DidYouMean, SuggestsOnlyWhatIsNear) {
+  const std::vector<std::string_view> flags = {"nnodes", "node-rank", "pp", "tp"};
+  EXPECT_EQ(DidYouMean("nodes", flags, "--"), "; did you mean --nnodes?");
+  EXPECT_EQ(DidYouMean("pt", flags), "; did you mean tp?");
+  EXPECT_EQ(DidYouMean("verbose", flags), "");
 }
 
 TEST(Printable, EscapesControlsAndKeepsOtherText) {

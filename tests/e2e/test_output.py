@@ -145,3 +145,18 @@ def test_pdb_prompts(launch, terminal, tmp_path, flags):
     terminal.type("c\n")
     terminal.wait_for("resumed\r\n")
     job.expect()
+
+def test_stdout_and_stderr_keep_their_order_in_one_file(launch):
+    worker = sh("for i in $(seq 300); do echo out $i; echo err $i >&2; done")
+    job = launch(*worker, stderr=subprocess.STDOUT).expect()
+    assert job.out.splitlines() == [f"{s} {i}" for i in range(1, 301) for s in ("out", "err")]
+
+
+def test_a_stalled_reader_does_not_cost_a_stopped_job_its_log_files(launch, tmp_path):
+    worker = sh("trap 'seq 100000; echo saved; exit' TERM; touch up; seq 20000; sleep 600 & wait")
+    flags = ["--tee", 1, "--log-dir", "logs", "--shutdown-timeout", 3]
+    job = launch(*flags, *worker, stdout=subprocess.PIPE)
+    wait_until((tmp_path / "up").exists)
+    job.process.terminate()
+    job.expect(143).process.stdout.close()
+    assert next(tmp_path.glob("logs/*/attempt_0/0/stdout.log")).read_text().endswith("saved\n")

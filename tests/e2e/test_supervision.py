@@ -174,3 +174,13 @@ def test_piped_input_goes_to_one_rank(launch, flags, reader):
     os.write(job.process.stdin.fileno(), b"data\n")
     job.process.stdin.close()
     assert job.expect().out == (f"{reader}:data\n" if reader else "")
+
+def test_workers_do_not_inherit_other_descriptors(launch, tmp_path):
+    with (tmp_path / "lock").open("w") as lock:
+        job = launch(*sh("ls -l /proc/$$/fd"), pass_fds=[lock.fileno()]).expect()
+    assert "/dev/null" in job.out
+    assert "/lock" not in job.out
+
+
+def test_a_folder_is_no_script(launch):
+    assert "is a folder with no __main__.py" in launch(".").expect(2).err

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import PTLAUNCH, ROOT, TORCHRUN, TRAIN, WORKERS, sh, static, weights
+from harness import ROOT, TORCHRUN, TRAIN, WORKERS, sh, static, weights
 
 
 def test_ddp_ends_with_the_same_weights_as_under_torchrun(launch):
@@ -58,9 +58,8 @@ def test_dist_runs_after_it_is_moved(launch, tmp_path):
 
 def test_it_uses_the_python_of_the_environment_that_it_is_installed_in(launch, tmp_path):
     prefix = tmp_path / "venv"
-    (prefix / "bin").mkdir(parents=True)
-    shutil.copy(PTLAUNCH, prefix / "bin")
-    (prefix / "lib").symlink_to(ROOT / "dist/lib")
+    prefix.mkdir()
+    subprocess.run([ROOT / "deploy/install", prefix], check=True)
     (prefix / "pyvenv.cfg").touch()
     (prefix / "bin/python").symlink_to(shutil.which("echo"))
     job = launch("-m", "module", program=prefix / "bin/ptlaunch", env={"PYTHON_EXEC": None})

@@ -3,6 +3,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "lib/job/cause.h"
+#include "lib/job/layout_message.h"
 #include "tests/protocol/cluster.h"
 
 namespace ptlaunch {
@@ -23,6 +24,7 @@ class Protocol : public testing::Test, protected Cluster {
     settings.set_max_nodes(max_nodes);
     settings.set_max_restarts(max_restarts);
     settings.set_static_ranks(static_ranks);
+    *settings.mutable_layout() = ToMessage({});
   }
 
   // A running static job on hosts a and b.
@@ -288,6 +290,62 @@ TEST_F(Protocol, ARangeStartsAfterTheLastCallThenGrowsAndShrinks) {
   EXPECT_EQ(a.tickets[1].restarts_used(), 0);
   EXPECT_EQ(a.tickets[2].world_size(), 2);
   EXPECT_EQ(a.tickets[2].restarts_used(), 1);
+}
+
+TEST_F(Protocol, ANodeLostAfterAFailureIsNotBlamedForIt) {
+  auto [a, b] = StartPair(0);
+  b.workers_ignore_signals = true;
+  EndWorker(a, {.exit_code = 42});
+  Crash(b);
+  Pass(Seconds(3));
+  EXPECT_EQ(a.exit_code, 42);
+}
+
+TEST_F(Protocol, AFailureIsToldEvenIfNoCoordinatorHearsOfIt) {
+  auto [a, b] = StartPair(0);
+  Crash(a);
+  EndWorker(b, {.exit_code = 42});
+  Pass(Seconds(3));
+  EXPECT_EQ(b.exit_code, kExitNodeLost);
+  EXPECT_THAT(b.said, HasSubstr("rank 2 (b, local rank 0) exited with code 42"));
+}
+
+TEST_F(Protocol, AFailureIsToldEvenIfASignalPreventsTheRestart) {
+  auto [a, b] = StartPair(1);
+  a.workers_ignore_signals = true;
+  EndWorker(b, {.exit_code = 42});
+  for (Agent* agent : {&a, &b}) Deliver(*agent, agent::StopSignalled{SIGTERM});
+  Pass(Seconds(31));
+  for (const Agent* agent : {&a, &b}) EXPECT_THAT(agent->said, HasSubstr("exited with code 42"));
+}
+
+TEST_F(Protocol, ALayoutThatDoesNotFitStartsNoWorker) {
+  Configure(2, 2, 3, true);
+  settings.mutable_layout()->set_tp(4);
+  const Agent& a = Add("a", 0, kHosts, 4);
+  const Agent& b = Add("b", 1, !kHosts, 2);
+  for (const Agent* agent : {&a, &b}) {
+    EXPECT_EQ(agent->exit_code, kExitBadSetup);
+    EXPECT_THAT(agent->tickets, SizeIs(0));
+    EXPECT_THAT(agent->said, HasSubstr("sizes that fit: 1, 2, 3, 6"));
+  }
+}
+
+TEST_F(Protocol, ARangeIsRoundedDownToTheLayout) {
+  Configure(1, 4, 0, false);
+  settings.mutable_layout()->set_pp(4);
+  const Agent& a = Add("a", 0, kHosts);
+  Pass(Seconds(61));
+  EXPECT_THAT(a.said,
+              HasSubstr("waiting for more nodes (60 s so far, giving up at 600 s): --pp 4"));
+  Add("b", 0);
+  const Agent& c = Add("c", 0);
+  Pass(Seconds(100));
+  EXPECT_THAT(a.tickets, SizeIs(1));
+  EXPECT_THAT(c.tickets, SizeIs(0));
+  Add("d", 0);
+  ASSERT_THAT(c.tickets, SizeIs(1));
+  EXPECT_EQ(c.tickets[0].world_size(), 8);
 }
 
 }  // namespace

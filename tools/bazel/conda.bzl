@@ -21,11 +21,14 @@ _LIBRARIES = {
         [],
     ),
     "asio": (["asio", "asio.hpp"], [], ["-pthread"], []),
+    "benchmark": (["benchmark"], [], ["-lbenchmark", "-pthread"], []),
     "cli11": (["CLI"], [], [], []),
     "grpc": (["grpc", "grpcpp"], ["grpc++"], [], ["protobuf"]),
     "gtest": (["gmock", "gtest"], [], ["-lgtest_main", "-lgmock", "-lgtest", "-pthread"], []),
+    "hwloc": (["hwloc", "hwloc.h"], [], ["-lhwloc"], []),
     "json": (["nlohmann"], [], [], []),
     "protobuf": (["google", "utf8_range.h", "utf8_validity.h"], ["protobuf"], [], ["absl"]),
+    "yaml": (["yaml-cpp"], [], ["-lyaml-cpp"], []),
 }
 
 _LIBRARY = """
@@ -66,6 +69,10 @@ def _conda_repository(ctx):
             linkopts = search + _link_flags(ctx, prefix, packages) + flags,
             deps = [":" + dep for dep in deps],
         )
+
+    # The header alone. The library comes with the driver, and is loaded at run time.
+    ctx.symlink(prefix + "/targets/x86_64-linux/include/nvml.h", "include/nvml.h")
+    build += _LIBRARY.format(name = "nvml", headers = ["include/nvml.h"], linkopts = ["-ldl"], deps = [])
     ctx.file("BUILD.bazel", build)
 
 conda_repository = repository_rule(

@@ -1,0 +1,25 @@
+#ifndef PTLAUNCH_LAUNCHER_DESCRIBE_LAYOUT_H_
+#define PTLAUNCH_LAUNCHER_DESCRIBE_LAYOUT_H_
+
+#include <span>
+
+#include "launcher/config/config.h"
+#include "launcher/flags.h"
+#include "launcher/machine.h"
+#include "lib/job/job.h"
+#include "lib/topology/spec.h"
+
+namespace ptlaunch {
+
+// Refuses what is wrong for any number of ranks. The coordinator checks the rest.
+topology::Spec DescribeLayout(FlagReader& flags, const Machine& machine);
+
+// Says which file and line the flag at fault came from, if it came from one.
+void RefuseLayout(FlagReader& flags, const topology::Error& error);
+
+NcclOptions DescribeNccl(FlagReader& flags, const topology::Spec& spec,
+                         std::span<const config::NcclOption> options);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LAUNCHER_DESCRIBE_LAYOUT_H_
