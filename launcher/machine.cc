@@ -37,7 +37,7 @@ bool IsExecutable(const fs::path& path) {
 std::optional<std::string> FindOnPath(const Machine& machine, const std::string& name) {
   const std::string folders = machine.Variable("PATH", "/usr/local/bin:/usr/bin:/bin");
   for (const std::string_view folder : absl::StrSplit(folders, ':')) {
-    const fs::path path = fs::path(folder.empty() ? "." : folder) / name;
+    fs::path path = fs::path(folder.empty() ? "." : folder) / name;
     if (IsExecutable(path)) return path;
   }
   return std::nullopt;

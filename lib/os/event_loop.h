@@ -8,7 +8,7 @@
 #include "absl/time/time.h"
 
 namespace asio {
-class io_context;
+class io_context;  // NOLINT(readability-identifier-naming)
 }  // namespace asio
 
 namespace ptlaunch {

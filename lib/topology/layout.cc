@@ -22,9 +22,11 @@ Result<Layout> Layout::Create(const Spec& spec, int world_size, int mics_intra_s
   const auto expert = layout.MakeGrid("ep", spec.ep);
   if (!expert) return std::unexpected(expert.error());
   if (spec.pp > 1 && dense->pp != expert->pp) {
-  return Refuse("order", spec.order, "has pp between cp and ep, so an expert group would mix pipeline stages; put both on one side of it");
-}
-layout.dense_ = *dense;
+    return Refuse("order", spec.order,
+                  "has pp between cp and ep, so an expert group would mix pipeline stages; put "
+                  "both on one side of it");
+  }
+  layout.dense_ = *dense;
   layout.expert_ = *expert;
   const auto& [tp, cp, dp, pp] = *dense;
   if (spec.dp != 0 && spec.dp != dp.size) {

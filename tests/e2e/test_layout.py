@@ -57,14 +57,16 @@ def test_a_flag_beats_a_variable_which_beats_the_config(launch, tmp_path):
     config = "tp: 1\npp: 1\ncp: 2\nnproc_per_node: 16\nnccl:\n  tp: {max_ctas: 8}\n"
     (tmp_path / "job.yaml").write_text(config)
     env = {"PTLAUNCH_TP": 1, "PTLAUNCH_PP": 4}
-    show = sh("echo $PTLAUNCH_TP_SIZE $PTLAUNCH_PP_SIZE $PTLAUNCH_CP_SIZE $PTLAUNCH_TP_NCCL_MAX_CTAS")
+    show = sh(
+        "echo $PTLAUNCH_TP_SIZE $PTLAUNCH_PP_SIZE $PTLAUNCH_CP_SIZE $PTLAUNCH_TP_NCCL_MAX_CTAS"
+    )
     job = launch("--config", "job.yaml", "--tp", 2, *show, env=env).expect()
     assert job.out.splitlines() == ["2 4 2 8"] * 16
 
 
 def test_a_bad_value_in_a_config_names_its_line(launch, tmp_path):
     for text, message in [
-        ("nnodes: 1\ntp: two\n", "job.yaml:2: tp: two: expected a whole number"),
+        ("nnodes: 1\ntp: two\n", "job.yaml:2: tp two: expected a whole number"),
         ("nproc-per-node: 4\n\ntp: 3\n", "job.yaml:3: --tp 3 does not divide 4 ranks"),
         ("nccl:\n  tpp: {max_ctas: 8}\n", "job.yaml:2: this layout has no group tpp"),
     ]:

@@ -146,6 +146,7 @@ def test_pdb_prompts(launch, terminal, tmp_path, flags):
     terminal.wait_for("resumed\r\n")
     job.expect()
 
+
 def test_stdout_and_stderr_keep_their_order_in_one_file(launch):
     worker = sh("for i in $(seq 300); do echo out $i; echo err $i >&2; done")
     job = launch(*worker, stderr=subprocess.STDOUT).expect()

@@ -175,6 +175,7 @@ def test_piped_input_goes_to_one_rank(launch, flags, reader):
     job.process.stdin.close()
     assert job.expect().out == (f"{reader}:data\n" if reader else "")
 
+
 def test_workers_do_not_inherit_other_descriptors(launch, tmp_path):
     with (tmp_path / "lock").open("w") as lock:
         job = launch(*sh("ls -l /proc/$$/fd"), pass_fds=[lock.fileno()]).expect()

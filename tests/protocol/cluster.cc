@@ -55,7 +55,7 @@ void Cluster::DeliverToCoordinator(const coordinator::Event& event) {
   Drain();
 }
 
-void Cluster::EndWorker(Agent& agent, agent::WorkerExited exited) {
+void Cluster::EndWorker(Agent& agent, const agent::WorkerExited& exited) {
   WorkerEnded(agent, exited);
   Drain();
 }

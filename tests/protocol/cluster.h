@@ -47,7 +47,7 @@ class Cluster {
   void PauseCoordinator(absl::Duration time);
 
   void Deliver(Agent& agent, const agent::Event& event);
-  void EndWorker(Agent& agent, agent::WorkerExited exited);
+  void EndWorker(Agent& agent, const agent::WorkerExited& exited);
   void Succeed(Agent& agent);
   // Both ends learn that the stream has closed. Returns its id.
   coordinator::StreamId Reset(Agent& agent);
