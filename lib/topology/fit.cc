@@ -124,7 +124,8 @@ std::string DescribeWorld(std::span<const Node> nodes) {
 }
 
 Result<Layout> Fit(const Spec& spec, std::span<const Node> nodes) {
-  if (auto valid = Check(spec); !valid) return std::unexpected(valid.error());
+  if (auto valid = Check(spec); !valid && valid.error().flag != "tp")
+    return std::unexpected(valid.error());
   const World world = MakeWorld(spec, nodes);
   auto layout = Try(spec, world);
   if (!layout) layout.error().text += SizesThatFit(spec, world, layout.error().flag);

@@ -33,8 +33,7 @@ TEST(Fit, NamesTheSizesThatWould) {
             "--pp 4 does not divide the 6 left by --tp 2 of 12 ranks (2 nodes of 4 to 8); sizes "
             "that fit: 1, 2, 3, 6");
   EXPECT_THAT(Refusal({.tp = 9, .tp_mode = "2d"}, {8, 8}), HasSubstr("sizes that fit: 1, 4, 16"));
-  EXPECT_THAT(Refusal({.tp = 8, .tp_mode = "2d"}, {8}),
-              HasSubstr("the nearest that are: 4, 9, 16"));
+  EXPECT_THAT(Refusal({.tp = 8, .tp_mode = "2d"}, {8}), HasSubstr("needs; sizes that fit: 1, 4"));
   EXPECT_THAT(Refusal({.tp = 3, .pp = 3}, {4}), HasSubstr("if others change too: 1, 2, 4"));
   EXPECT_THAT(Refusal({.tp = 2, .dp = 3}, {8}), HasSubstr("--dp 3 is not the 4 that"));
   EXPECT_THAT(Refusal({.tp = 2, .order = "tp"}, {8}), HasSubstr("leaves out dp"));

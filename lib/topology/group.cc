@@ -1,10 +1,20 @@
 #include "lib/topology/group.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <ranges>
 #include <utility>
 
 namespace ptlaunch::topology {
+
+bool FitsWorld(const std::vector<Axis>& axes, int world_size) {
+  int64_t extent = 1;
+  for (const Axis& axis : axes) {
+    if (axis.stride < 1 || axis.size < 1 || axis.stride % extent != 0) return false;
+    extent = int64_t{axis.stride} * axis.size;
+  }
+  return extent <= world_size && world_size % extent == 0;
+}
 
 Group::Group(std::string name, std::vector<Axis> axes) : name_(std::move(name)) {
   std::ranges::sort(axes, {}, &Axis::stride);

@@ -22,6 +22,9 @@ struct Axis {
   bool operator==(const Axis&) const = default;
 };
 
+// Whether axes from outside, fastest first, describe groups of that many ranks.
+bool FitsWorld(const std::vector<Axis>& axes, int world_size);
+
 // A family of groups that partitions the world: two ranks are in the same group if they differ only
 // on the family's axes. With the axes (1, 2) and (4, 2), eight ranks make {0,1,4,5} and {2,3,6,7}.
 //
@@ -33,6 +36,7 @@ class Group {
 
   const std::string& name() const { return name_; }
   int size() const { return size_; }
+  const std::vector<Axis>& axes() const { return axes_; }
   bool SameAs(const Group& other) const;
 
   // The rank's place in its group.

@@ -97,17 +97,10 @@ Result<int> TensorSide(const Spec& spec) {
       static_cast<int>(std::lround(std::pow(1.0 * spec.tp / depth, 1.0 / dimensions)));
   if (Power(side, dimensions) * depth == spec.tp) return side;
 
-  std::string sizes;
-  const int first = std::max(side - 1, 1);
-  for (int near = first; near < first + 3; ++near) {
-    sizes += (sizes.empty() ? "" : ", ") + to_string(Power(near, dimensions) * depth);
-  }
   const std::string shape = mode == "3d"   ? "a cube"
                             : mode == "2d" ? "a square"
                                            : "--tp-depth times a square";
-  return Refuse(
-      "tp", to_string(spec.tp),
-      "is not " + shape + ", as --tp-mode " + mode + " needs; the nearest that are: " + sizes);
+  return Refuse("tp", to_string(spec.tp), "is not " + shape + ", as --tp-mode " + mode + " needs");
 }
 
 Result<void> Check(const Spec& spec) {

@@ -23,8 +23,10 @@ _LIBRARIES = {
     "asio": (["asio", "asio.hpp"], [], ["-pthread"], []),
     "benchmark": (["benchmark"], [], ["-lbenchmark", "-pthread"], []),
     "cli11": (["CLI"], [], [], []),
+    "crypto": (["openssl"], [], ["-lssl", "-lcrypto"], []),
     "grpc": (["grpc", "grpcpp"], ["grpc++"], [], ["protobuf"]),
     "gtest": (["gmock", "gtest"], [], ["-lgtest_main", "-lgmock", "-lgtest", "-pthread"], []),
+    "httplib": (["httplib.h"], [], ["-pthread"], []),
     "hwloc": (["hwloc", "hwloc.h"], [], ["-lhwloc"], []),
     "json": (["nlohmann"], [], [], []),
     "protobuf": (["google", "utf8_range.h", "utf8_validity.h"], ["protobuf"], [], ["absl"]),
@@ -38,6 +40,15 @@ cc_library(
     includes = ["include"],
     linkopts = {linkopts},
     deps = {deps},
+)
+"""
+
+_CUDA_HEADERS = """
+cc_library(
+    name = "cuda_headers",
+    hdrs = glob(["cuda/*.h", "cuda/*.hpp", "cuda/crt/**", "cuda/nv/**", "include/nccl.h"]),
+    includes = ["cuda", "include"],
+    linkopts = ["-ldl"],
 )
 """
 
@@ -70,9 +81,11 @@ def _conda_repository(ctx):
             deps = [":" + dep for dep in deps],
         )
 
-    # The header alone. The library comes with the driver, and is loaded at run time.
-    ctx.symlink(prefix + "/targets/x86_64-linux/include/nvml.h", "include/nvml.h")
-    build += _LIBRARY.format(name = "nvml", headers = ["include/nvml.h"], linkopts = ["-ldl"], deps = [])
+    # Headers alone. The libraries come with the driver or the user's PyTorch, and are loaded at run time.
+    ctx.symlink(prefix + "/targets/x86_64-linux/include", "cuda")
+    ctx.symlink(prefix + "/include/nccl.h", "include/nccl.h")
+    build += _CUDA_HEADERS
+    build += _LIBRARY.format(name = "nccl", headers = [], linkopts = search + ["-lnccl"], deps = [":cuda_headers"])
     ctx.file("BUILD.bazel", build)
 
 conda_repository = repository_rule(

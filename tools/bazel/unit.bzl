@@ -1,10 +1,14 @@
 """The usual shape of a C++ unit here: NAME.h, with NAME.cc and NAME_test.cc where they exist."""
 
-def cc_unit(name, deps = [], test_deps = [], test_data = [], **kwargs):
+# Link flags for what must need no shared library but glibc's.
+STATIC_RUNTIME = ["-l:libstdc++.a", "-static-libgcc", "-pthread"]
+
+def cc_unit(name, srcs = [], deps = [], test_deps = [], test_data = [], **kwargs):
     """Declares the library NAME, and the test NAME_test if that file exists.
 
     Args:
       name: The stem of the files.
+      srcs: Further sources.
       deps: The library's dependencies.
       test_deps: What the test needs besides the library and GoogleTest.
       test_data: Files that the test reads.
@@ -12,7 +16,7 @@ def cc_unit(name, deps = [], test_deps = [], test_data = [], **kwargs):
     """
     native.cc_library(
         name = name,
-        srcs = native.glob([name + ".cc"], allow_empty = True),
+        srcs = native.glob([name + ".cc"], allow_empty = True) + srcs,
         hdrs = [name + ".h"],
         deps = deps,
         **kwargs

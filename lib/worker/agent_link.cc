@@ -1,0 +1,114 @@
+#include "lib/worker/agent_link.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstddef>
+#include <cstring>
+#include <format>
+#include <utility>
+
+#include "lib/worker/error.h"
+#include "lib/worker/wire.h"
+
+namespace ptlaunch::worker {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// The coordinator keeps the deadline, since it can name the missing ranks. This covers its absence.
+constexpr std::chrono::seconds kSlack(15);
+
+class Connection {
+ public:
+  Connection() = default;
+  Connection(const Connection&) = delete;
+  ~Connection() { close(fd_); }
+
+  void Send(const std::string& name, const wire::Request& request) const {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    const size_t length = offsetof(sockaddr_un, sun_path) + 1 +
+                          name.copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
+    while (connect(fd_, reinterpret_cast<sockaddr*>(&address), length) != 0)
+      ThrowUnlessInterrupted();
+    const std::string frame = Encode(request);
+    for (size_t sent = 0; sent < frame.size();) {
+      const ssize_t size = send(fd_, frame.data() + sent, frame.size() - sent, MSG_NOSIGNAL);
+      if (size < 0)
+        ThrowUnlessInterrupted();
+      else
+        sent += size;
+    }
+  }
+
+  wire::Reply Receive(Clock::time_point deadline) const {
+    std::string data;
+    while (!wire::Body(data)) {
+      if (Clock::now() >= deadline) return {"timed out, with no word from the coordinator"};
+      pollfd readable{.fd = fd_, .events = POLLIN};
+      if (poll(&readable, 1, 1000) <= 0) continue;
+      std::array<char, 65536> chunk{};
+      const ssize_t size = read(fd_, chunk.data(), chunk.size());
+      if (size == 0) return {"the launcher closed the connection"};
+      if (size < 0)
+        ThrowUnlessInterrupted();
+      else
+        data.append(chunk.data(), size);
+    }
+    return wire::DecodeReply(*wire::Body(data))
+        .value_or(wire::Reply{"the launcher's reply is malformed"});
+  }
+
+ private:
+  static void ThrowUnlessInterrupted() {
+    if (errno != EINTR)
+      throw Error(
+          std::format("cannot reach the launcher at $PTLAUNCH_SOCKET: {}", std::strerror(errno)));
+  }
+
+  int fd_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+};
+
+}  // namespace
+
+void SendHeartbeat(const Settings& settings) {
+  static std::atomic<Clock::time_point> next;
+  if (settings.socket.empty() || Clock::now() < next.load()) return;
+  next = Clock::now() + std::chrono::milliseconds(100);
+  Connection().Send(settings.socket,
+                    {.kind = wire::Request::Kind::kHeartbeat, .rank = settings.rank});
+}
+
+std::vector<std::string> Exchange(const Settings& settings, const topology::Group& group,
+                                  std::string purpose, std::string payload) {
+  const auto error = [&](std::string_view text) {
+    return Error(std::format("{} on group {}: {}", purpose, group.name(), text));
+  };
+  if (payload.size() > wire::kMaxPayload) {
+    throw error(
+        std::format("{} bytes are over the limit of {}", payload.size(), wire::kMaxPayload));
+  }
+  if (group.size() == 1) return {std::move(payload)};
+  if (settings.socket.empty() || settings.own_world)
+    throw error("this needs the coordinator; start the program with ptlaunch");
+
+  const Connection connection;
+  connection.Send(settings.socket, {.rank = settings.rank,
+                                    .group = group.name(),
+                                    .axes = group.axes(),
+                                    .purpose = purpose,
+                                    .timeout_ms = static_cast<int>(settings.timeout.count()),
+                                    .payload = std::move(payload)});
+  wire::Reply reply = connection.Receive(Clock::now() + settings.timeout + kSlack);
+  if (!reply.error.empty()) throw error(reply.error);
+  std::vector<std::string> payloads(group.size());
+  for (auto& [place, data] : reply.payloads) payloads.at(place) = std::move(data);
+  return payloads;
+}
+
+}  // namespace ptlaunch::worker

@@ -1,0 +1,4 @@
+{
+  global: ptlaunch_*;
+  local: *;
+};
