@@ -21,6 +21,10 @@ auto AsFlags(const v1::Settings& settings) {
       {"--nnodes", min == max ? absl::StrCat(max) : absl::StrCat(min, ":", max)},
       {"--max-restarts", absl::StrCat(settings.max_restarts())},
       {"--store", settings.worker_store() ? "worker" : "launcher"},
+      {"--hang-timeout",
+       settings.hang_timeout_ms() == 0
+           ? "unset"
+           : absl::StrCat(static_cast<double>(settings.hang_timeout_ms()) / 1000)},
       {"--tp", number(layout.tp())},
       {"--pp", number(layout.pp())},
       {"--cp", number(layout.cp())},
@@ -38,6 +42,26 @@ auto AsFlags(const v1::Settings& settings) {
 }
 
 }  // namespace
+
+bool IsWellFormed(const v1::AgentState& state) {
+  constexpr size_t kLongestName = 1024;
+  const v1::Settings& settings = state.settings();
+  const v1::Node& node = state.node();
+  const auto fits = [&](const v1::Ticket& ticket) {
+    return ticket.node_count() >= 1 && ticket.node_count() <= settings.max_nodes() &&
+           ticket.world_size() >= 1 && ticket.world_size() <= kMaxWorldSize &&
+           ticket.generation() >= 1 && ticket.generation() < INT32_MAX &&
+           ticket.restarts_used() >= 0 && ticket.restarts_used() <= settings.max_restarts();
+  };
+  return node.agent_id() != 0 && node.lease_ms() > 0 && node.hostname().size() <= kLongestName &&
+         settings.job_id().size() <= kLongestName && settings.min_nodes() >= 1 &&
+         settings.min_nodes() <= settings.max_nodes() && settings.max_nodes() <= kMaxNodes &&
+         state.generation() < INT32_MAX && state.store_generation() < INT32_MAX &&
+         v1::AgentState::Activity_IsValid(state.activity()) && state.stopped_workers() >= 0 &&
+         state.stopped_workers() <= node.nproc() && state.failed_workers() >= 0 &&
+         state.failed_workers() <= node.nproc() && (!state.has_ticket() || fits(state.ticket())) &&
+         (!state.has_spare_of() || fits(state.spare_of()));
+}
 
 std::optional<std::string> FindObjection(const v1::Settings& job, const v1::AgentState& newcomer) {
   const auto ours = AsFlags(job);

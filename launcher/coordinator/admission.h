@@ -8,6 +8,9 @@
 
 namespace ptlaunch::coordinator {
 
+// Whether a ptlaunch could have sent this. Nothing else may rely on what a peer says.
+bool IsWellFormed(const v1::AgentState& state);
+
 // Why a newcomer cannot belong to the job, whoever else has joined, in the words of its flags.
 std::optional<std::string> FindObjection(const v1::Settings& job, const v1::AgentState& newcomer);
 

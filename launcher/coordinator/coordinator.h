@@ -2,28 +2,38 @@
 #define PTLAUNCH_LAUNCHER_COORDINATOR_COORDINATOR_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 
-#include "launcher/coordinator/coordinator_core.h"
+#include "launcher/coordinator/hub.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
 #include "lib/rpc/server.h"
 
 namespace ptlaunch::coordinator {
 
-// Connects a CoordinatorCore to gRPC and the clock.
+// Connects a Hub to gRPC and the clock.
 class Coordinator {
  public:
-  Coordinator(EventLoop& loop, const Config& config, std::function<void(std::string)> say);
+  Coordinator(EventLoop& loop, const HubConfig& config, const TlsFiles& tls,
+              std::function<void(std::string)> say);
 
   void Serve(Fd connection);
+
+  // The stream of a one-node job's only agent, which is in this process. gRPC takes longer to start
+  // than all the rest of such a launch, so it starts only if someone calls.
+  void AttachOwnAgent(const Tokens& tokens, std::function<void(v1::Directive)> on_directive);
+  void FromOwnAgent(v1::AgentState state);
 
  private:
   void Handle(const Event& event);
 
-  CoordinatorCore core_;
+  EventLoop& loop_;
+  Hub hub_;
+  rpc::Server::Options options_;
   std::function<void(std::string)> say_;
-  rpc::Server server_;
+  std::function<void(v1::Directive)> to_own_agent_;
+  std::optional<rpc::Server> server_;
   Timer tick_;
 };
 

@@ -4,78 +4,77 @@
 #ifndef PTLAUNCH_LAUNCHER_COORDINATOR_COORDINATOR_CORE_H_
 #define PTLAUNCH_LAUNCHER_COORDINATOR_COORDINATOR_CORE_H_
 
+#include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "launcher/coordinator/events.h"
+#include "launcher/coordinator/exchanges.h"
 #include "launcher/coordinator/roster.h"
 #include "launcher/coordinator/selection.h"
-#include "lib/job/timing.h"
-#include "proto/messages.pb.h"
+#include "lib/job/history.h"
 
 namespace ptlaunch::coordinator {
 
 struct Config {
   uint64_t coordinator_id = 0;
-  // The agent in whose process the coordinator runs. It is a member of every generation.
+  // The agent in whose process the coordinator runs. It is a member of every generation. A
+  // standalone coordinator has none.
   AgentId host = 0;
   v1::Settings settings;
   Timeouts timeouts;
+  // How long to wait before forming, in case the job already runs and its nodes are about to say
+  // so.
+  absl::Duration hold;
+  // Added to the monotonic time, it gives the time since the Unix epoch.
+  absl::Duration epoch;
 };
-
-struct StateReceived {
-  StreamId stream = 0;
-  std::string peer_address;
-  v1::AgentState state;
-};
-struct StreamClosed {
-  StreamId stream = 0;
-};
-using Event = std::variant<Tick, StateReceived, StreamClosed>;
-
-struct Send {
-  StreamId stream = 0;
-  v1::Directive directive;
-};
-struct CloseStream {
-  StreamId stream = 0;
-};
-struct Say {
-  std::string text;
-};
-using Effect = std::variant<Send, CloseStream, Say>;
 
 class CoordinatorCore {
  public:
   explicit CoordinatorCore(Config config);
 
+  // The caller has checked tokens and IsWellFormed().
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
+
+  const v1::Settings& settings() const { return config_.settings; }
+  bool Has(AgentId agent) const { return roster_.nodes().contains(agent); }
+  bool empty() const { return roster_.nodes().empty(); }
+  // Nothing is left of the job that a new node could carry on.
+  bool over() const { return empty() && (phase_ == Phase::kFinished || !last_to_go_was_lost_); }
+  v1::JobStatus Status() const;
 
  private:
   enum class Phase : uint8_t { kForming, kOpeningStore, kRunning, kStopping, kFinished };
 
-  void On(const Tick&);
+  // core_membership.cc: joining and leaving.
+  void On(const StreamOpened&) {}
   void On(const StateReceived& received);
   void On(const StreamClosed& closed);
-
-  // Joining and leaving.
   Node* Admit(const StateReceived& received);
-  bool CarryOnFrom(const v1::AgentState& state);
   void Reject(StreamId stream, const v1::Cause& cause);
   void Refuse(StreamId stream, const v1::Node& newcomer, const std::string& reason);
   void AnswerChallengers(Node& holder);
   void HandleLeaving(Node& node);
   void Expire(Node& node);
-  bool LossWouldEndJob(const Node& node) const;
   bool IsNeeded(const Node& node) const;
   void Release(Node& node);
+  void ReleaseIfAllHaveVerdict();
   void Remove(Node& node);
 
-  // The life of a generation.
+  // core_succession.cc: taking over from a coordinator that died.
+  bool RanHere(const v1::AgentState& state) const;
+  bool CarryOnFrom(const v1::AgentState& state);
+  void Adopt(Node& node);
+  void GiveUpOnVacancies();
+
+  // coordinator_core.cc: the life of a generation.
+  void On(const Tick&);
   void Advance();
   bool ShouldForm();
   bool ShouldGrow();
@@ -83,21 +82,38 @@ class CoordinatorCore {
   topology::Result<Selection> Select();
   void Grow();
   void Form();
+  void Enter(const v1::Ticket& shared);
   void Start(int store_port);
   void TakeReport(Node& member);
   void Fail(const v1::Cause& cause, AgentId reporter);
   void MarkSwept(Node& member);
   void Settle();
+  void RecordEnd(const v1::Cause* cause, bool charged);
   void Disband();
   void Finish(std::optional<v1::Cause> cause);
 
-  // What a node is told depends on the state alone, so telling it again is always right.
+  // core_directives.cc. What a node is told depends on the state alone, so telling it again is
+  // right.
   v1::Directive DirectiveFor(const Node& node) const;
+  v1::Directive::Wait WhatFormingWaitsFor() const;
   void Tell(Node& node);
   void TellAll();
 
+  // core_control.cc: hangs, and users' commands.
+  void On(const Command& command);
+  void Drain(StreamId call, const std::string& name);
+  bool LooksHung() const;
+  void StartSurvey();
+  void FinishSurvey();
+
   bool InGeneration() const { return phase_ == Phase::kRunning || phase_ == Phase::kStopping; }
   bool HasBudget() const { return restarts_used_ < config_.settings.max_restarts(); }
+  bool standalone() const { return config_.host == 0; }
+  int64_t generation() const { return shared_.generation(); }
+  int member_count() const { return shared_.node_count(); }
+  int64_t UnixMillis() const {
+    return absl::ToInt64Milliseconds(clock_.monotonic() + config_.epoch);
+  }
 
   Config config_;
   AwakeClock clock_;
@@ -110,22 +126,49 @@ class CoordinatorCore {
   std::string misfit_;
   // Past their lease, and kept only because losing them would end the job.
   std::set<AgentId> overdue_;
+  bool last_to_go_was_lost_ = false;
+  int verdict_count_ = 0;
 
-  int64_t generation_ = 0;
   int64_t next_generation_ = 1;
   int restarts_used_ = 0;
   bool worker_store_;
-  std::optional<v1::Directive::Restart> restart_;
+  bool has_run_ = false;
+  bool has_formed_ = false;
+  // The job began under another coordinator.
+  bool adopted_ = false;
+  bool stop_requested_ = false;
+  absl::Duration backoff_;
+  std::optional<absl::Duration> backoff_until_;
+  History history_;
+  std::optional<v1::Generation> ended_;
   v1::Directive::OpenStore open_store_;
-  v1::Directive::Verdict verdict_;
+  v1::Verdict verdict_;
 
-  // About the generation that is under way.
-  int member_count_ = 0;
+  // About the generation that is under way, or the last one.
+  v1::Ticket shared_;
+  absl::Duration started_;
   int swept_count_ = 0;
   int succeeded_count_ = 0;
   int stopped_ranks_ = 0;
+  int failed_ranks_ = 0;
   v1::Cause cause_;
   AgentId blamed_ = 0;
+  // The first failure that does not look like the result of another.
+  std::optional<v1::Cause> independent_;
+  // Node ranks of an adopted generation that have not reported back.
+  std::set<int> vacancies_;
+  Exchanges exchanges_;
+  std::array<int, v1::AgentState::Activity_ARRAYSIZE> activity_counts_{};
+
+  struct Survey {
+    uint64_t id = 0;
+    absl::Duration deadline;
+    std::vector<StreamId> calls;
+    std::set<AgentId> answered;
+    std::vector<v1::Stack> stacks;
+  };
+  std::optional<Survey> survey_;
+  uint64_t surveys_ = 0;
 };
 
 }  // namespace ptlaunch::coordinator

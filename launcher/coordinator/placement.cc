@@ -97,6 +97,7 @@ std::vector<v1::Ticket> MakeTickets(Members members, const v1::Ticket& shared) {
   int world_size = 0;
   absl::flat_hash_map<std::string_view, int> by_role;
   absl::flat_hash_map<std::string_view, int> by_host;
+  absl::flat_hash_map<std::string_view, int> host_indices;
   for (int i = 0; i < std::ssize(members); ++i) {
     const v1::Node& node = members[i]->node();
     const auto take = [&node](int& next) { return std::exchange(next, next + node.nproc()); };
@@ -104,12 +105,15 @@ std::vector<v1::Ticket> MakeTickets(Members members, const v1::Ticket& shared) {
     tickets[i].set_base_rank(take(world_size));
     tickets[i].set_role_base_rank(take(by_role[node.role()]));
     tickets[i].set_host_base_rank(take(by_host[node.hostname()]));
+    tickets[i].set_host_index(
+        host_indices.try_emplace(node.hostname(), host_indices.size()).first->second);
   }
   const std::string_view outside = OutsideAddress(members);
   for (size_t i = 0; i < members.size(); ++i) {
     const v1::AgentState& member = *members[i];
     tickets[i].set_node_count(static_cast<int>(members.size()));
     tickets[i].set_world_size(world_size);
+    tickets[i].set_host_count(static_cast<int>(by_host.size()));
     tickets[i].set_role_world_size(by_role[member.node().role()]);
     tickets[i].set_host_nproc(by_host[member.node().hostname()]);
     tickets[i].set_node_address(NodeAddress(member.route(), outside));

@@ -91,8 +91,8 @@ Node* Roster::FindExpired(absl::Duration now) {
 }
 
 void Roster::Refresh(Node& node) {
-  const bool ready =
-      node.stream != 0 && !node.ticket && !node.state.busy() && !node.state.has_leaving();
+  const bool ready = node.stream != 0 && !node.ticket && !node.state.busy() &&
+                     !node.state.has_leaving() && !node.draining;
   ready_count_ += static_cast<int>(ready) - static_cast<int>(node.ready);
   if (ready != node.ready) ++version_;
   node.ready = ready;

@@ -12,12 +12,10 @@
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
+#include "launcher/coordinator/events.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::coordinator {
-
-using AgentId = uint64_t;
-using StreamId = uint64_t;
 
 struct Node {
   v1::AgentState state;
@@ -39,6 +37,10 @@ struct Node {
   bool outlived_failure = false;
   // It was a member of the generation before, and so goes ahead of spares.
   bool veteran = false;
+  bool draining = false;
+  bool has_verdict = false;
+  // As last counted towards a hang.
+  v1::AgentState::Activity activity = v1::AgentState::ACTIVE;
 
   AgentId id() const { return state.node().agent_id(); }
   // "node rank 2 (gpu-07)", or the hostname while it has no rank.
@@ -54,6 +56,7 @@ class Roster {
   Node* FindByStaticRank(int node_rank);
   // Ordered, so that a run can be replayed.
   std::map<AgentId, Node>& nodes() { return nodes_; }
+  const std::map<AgentId, Node>& nodes() const { return nodes_; }
 
   Node& Add(const v1::AgentState& state);
   void Remove(Node& node);

@@ -1,5 +1,7 @@
 #include "lib/job/cause.h"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "lib/text/text.h"
@@ -29,6 +31,11 @@ int FixedExitCode(Cause::Kind kind) {
       return kExitRendezvousTimedOut;
     case Cause::JOIN_REFUSED:
       return kExitJoinRefused;
+    case Cause::HANG:
+      return kExitHang;
+    case Cause::STOP_REQUESTED:
+    case Cause::NODE_DRAINED:
+      return kExitSignalBase + SIGTERM;
     case Cause::BAD_SETUP:
       return kExitBadSetup;
     default:
@@ -43,6 +50,7 @@ Cause MakeCause(Cause::Kind kind, std::string_view summary) {
   cause.set_kind(kind);
   cause.set_exit_code(FixedExitCode(kind));
   cause.set_summary(Printable(summary));
+  cause.set_no_restart(kind == Cause::BAD_SETUP || kind == Cause::STOP_REQUESTED);
   return cause;
 }
 
@@ -55,8 +63,18 @@ Cause MakeSignalCause(Cause::Kind kind, int signal, std::string_view summary) {
 
 bool Outranks(const Cause& later, const Cause& earlier) { return Weight(later) > Weight(earlier); }
 
+bool LooksLikeVictim(const Cause& cause) {
+  // What gloo and NCCL say.
+  constexpr auto kSigns = std::to_array<std::string_view>(
+      {"Connection closed by peer", "Connection reset by peer", "remote process exited"});
+  const std::string_view tail = cause.evidence().stderr_tail();
+  return Weight(cause) == 0 &&
+         std::ranges::any_of(kSigns, [tail](std::string_view sign) { return tail.contains(sign); });
+}
+
 bool IsFree(const Cause& cause) {
-  return cause.kind() == Cause::OLD_STORE_CLIENT || cause.kind() == Cause::NODES_JOINED;
+  return cause.kind() == Cause::OLD_STORE_CLIENT || cause.kind() == Cause::NODES_JOINED ||
+         cause.kind() == Cause::NODE_DRAINED || cause.kind() == Cause::COORDINATOR_REPLACED;
 }
 
 }  // namespace ptlaunch

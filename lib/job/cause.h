@@ -12,6 +12,7 @@ inline constexpr int kExitBadSetup = 2;
 inline constexpr int kExitLauncherFailed = 70;
 inline constexpr int kExitNodeLost = 74;
 inline constexpr int kExitRendezvousTimedOut = 75;
+inline constexpr int kExitHang = 76;
 inline constexpr int kExitJoinRefused = 77;
 inline constexpr int kExitCannotExecute = 126;
 inline constexpr int kExitNotFound = 127;
@@ -21,9 +22,17 @@ inline constexpr int kExitSignalBase = 128;
 v1::Cause MakeCause(v1::Cause::Kind kind, std::string_view summary);
 v1::Cause MakeSignalCause(v1::Cause::Kind kind, int signal, std::string_view summary);
 
+inline v1::Cause StopRequested() {
+  return MakeCause(v1::Cause::STOP_REQUESTED, "a user ran ptlaunch stop");
+}
+
 // Whether `later` explains a failure better than `earlier`, though it was reported after it. When
 // a rank vanishes, its peers raise an error or abort, and their reports can arrive first.
 bool Outranks(const v1::Cause& later, const v1::Cause& earlier);
+
+// Whether the worker's last output says that a peer had gone. A rank that raises an error can take
+// longer to exit than the peers that it takes with it.
+bool LooksLikeVictim(const v1::Cause& cause);
 
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/job/credentials.h"
 #include "lib/job/timing.h"
 #include "lib/os/net.h"
 #include "lib/text/text.h"
@@ -35,7 +36,12 @@ struct Rendezvous {
   std::optional<bool> is_host;
   std::string local_addr;
 
-  bool one_node() const { return max_nodes == 1; }
+  // The endpoint is a `ptlaunch coordinator`, so no node hosts.
+  bool standalone_coordinator = false;
+  // The coordinator takes the first free one of this many ports, from the endpoint's on.
+  int port_choices = 1;
+
+  bool one_node() const { return max_nodes == 1 && !standalone_coordinator; }
 };
 
 struct Program {
@@ -45,6 +51,8 @@ struct Program {
   std::string path;
   // The Python script, if the job runs one from a file.
   std::string script;
+  // Under --preload, the modules to import besides the usual ones.
+  std::optional<std::vector<std::string>> preload;
 };
 
 enum class Stream : uint8_t { kStdout = 1, kStderr = 2 };
@@ -78,6 +86,11 @@ struct Logging {
   bool verbose = false;
   // Where the launcher records the job's first cause, as a worker with @record would.
   std::string error_file;
+  std::string report_file;
+  // Kubernetes shows this file in the pod's status.
+  std::string termination_log;
+  // Another node prints what all nodes have to say, and the outputs are merged.
+  bool quiet = false;
 };
 
 struct StdinChoice {
@@ -101,6 +114,9 @@ struct Job {
   Rendezvous rendezvous;
   Timeouts timeouts;
   int max_restarts = 0;
+  std::set<int> no_restart_codes;
+  Credentials credentials;
+  std::optional<HostPort> http;
   bool worker_store = false;
   topology::Spec layout;
   NcclOptions nccl;
@@ -114,6 +130,12 @@ struct Job {
   StringMap environment;
   // Under --virtual-local-rank, each local rank's CUDA_VISIBLE_DEVICES.
   std::vector<std::string> virtual_devices;
+  // Each local rank's, as in "GPU 3", as far as they are known.
+  std::vector<std::string> device_names;
+  // Where a scheduler starts one agent for each worker: that worker's LOCAL_RANK.
+  std::optional<int> task_local_rank;
+  // lib/ptlaunch of this installation.
+  std::string support_folder;
   // Under --numa-binding, each local rank's CPUs.
   std::vector<std::vector<int>> cpu_bindings;
   StdinChoice stdin_choice;
@@ -122,6 +144,10 @@ struct Job {
   std::vector<int> stop_signals;
   // Passed on to the workers, while the job continues.
   std::vector<int> forwarded_signals;
+  // SLURM signals every process of a step, so the workers may have a signal already.
+  bool in_slurm_step = false;
+  // Standard input comes from the launcher that started this one. It may be silent for this long.
+  std::optional<absl::Duration> remote_patience;
 };
 
 }  // namespace ptlaunch

@@ -28,6 +28,12 @@ struct Timeouts {
   absl::Duration last_call = absl::Seconds(30);
   // Between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
+  // Before a restart. It doubles for each short generation in a row.
+  absl::Duration backoff;
+  // Without progress, after which the job counts as hung. Zero turns that off.
+  absl::Duration hang;
+  // No generation counts as hung before this age, unless its heartbeats stop.
+  absl::Duration startup;
 };
 
 // Counts only the time in which its owner was running. A process that was paused has not been
@@ -40,6 +46,7 @@ class AwakeClock {
   }
 
   absl::Duration now() const { return awake_; }
+  absl::Duration monotonic() const { return last_.value_or(absl::ZeroDuration()); }
 
  private:
   static constexpr absl::Duration kLongestStep = absl::Seconds(1);

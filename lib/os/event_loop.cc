@@ -63,6 +63,10 @@ void ReadWatch::Arm(const std::shared_ptr<State>& state) {
   });
 }
 
+absl::Duration MonotonicEpoch() {
+  return absl::FromChrono(std::chrono::system_clock::now().time_since_epoch()) - MonotonicNow();
+}
+
 absl::Duration MonotonicNow() {
   return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }

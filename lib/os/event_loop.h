@@ -63,6 +63,8 @@ class ReadWatch {
 
 // Time since an arbitrary moment. Setting the date does not move it.
 absl::Duration MonotonicNow();
+// That moment, as a time since the Unix epoch.
+absl::Duration MonotonicEpoch();
 
 }  // namespace ptlaunch
 

@@ -2,13 +2,16 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 
+#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 
 namespace ptlaunch {
@@ -72,6 +75,18 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_size) {
     }
   }
   return absl::OutOfRangeError(absl::StrCat(path, " is over the limit of ", max_size, " bytes"));
+}
+
+absl::Status ReplaceFile(const std::string& path, std::string_view data) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
+    const std::string draft =
+        absl::StrCat(path, ".", absl::Hex(absl::Uniform<uint64_t>(absl::BitGen())));
+    if (WriteFile(draft, data).ok() && rename(draft.c_str(), path.c_str()) == 0)
+      return absl::OkStatus();
+    unlink(draft.c_str());
+  }
+  return WriteFile(path, data);
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view data) {

@@ -52,6 +52,9 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_size);
 // Writes in place, since a mounted file or a device cannot be renamed over.
 absl::Status WriteFile(const std::string& path, std::string_view data);
 
+// Replaces a plain file in one step where it can, since several nodes may share it.
+absl::Status ReplaceFile(const std::string& path, std::string_view data);
+
 }  // namespace ptlaunch
 
 #endif  // PTLAUNCH_LIB_OS_FD_H_

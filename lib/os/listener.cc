@@ -9,10 +9,11 @@
 
 namespace ptlaunch {
 
-Listener::Listener(EventLoop& loop, Fd socket, std::function<void(Fd)> on_accept)
+Listener::Listener(EventLoop& loop, Fd socket, std::function<void(Fd)> on_accept, int per_address)
     : loop_(loop),
       socket_(std::move(socket)),
       on_accept_(std::move(on_accept)),
+      limit_(per_address),
       pause_(loop, [this] { Watch(); }) {
   Watch();
 }
@@ -28,7 +29,7 @@ void Listener::AcceptSome() {
   for (int i = 0; i < kBatch; ++i) {
     Fd connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (connection) {
-      on_accept_(std::move(connection));
+      if (limit_.Admit(connection.get())) on_accept_(std::move(connection));
       continue;
     }
     if (errno != EAGAIN) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "lib/os/connection_limit.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
 
@@ -12,7 +13,8 @@ namespace ptlaunch {
 // Accepts connections on a socket from Listen(), and hands them over non-blocking.
 class Listener {
  public:
-  Listener(EventLoop& loop, Fd socket, std::function<void(Fd)> on_accept);
+  Listener(EventLoop& loop, Fd socket, std::function<void(Fd)> on_accept,
+           int per_address = ConnectionLimit::kDefault);
 
   int port() const;
 
@@ -23,6 +25,7 @@ class Listener {
   EventLoop& loop_;
   Fd socket_;
   std::function<void(Fd)> on_accept_;
+  ConnectionLimit limit_;
   std::optional<ReadWatch> watch_;
   Timer pause_;
 };

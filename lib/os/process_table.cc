@@ -45,6 +45,7 @@ std::optional<Process> ParseProcessStat(std::string_view stat) {
     return std::nullopt;
   }
   constexpr uint32_t kExiting = 0x4;  // The kernel's PF_EXITING.
+  process.state = fields[0].empty() ? '?' : fields[0][0];
   process.exiting = (flags & kExiting) != 0 || fields[0] == "Z";
   return process;
 }
@@ -52,6 +53,13 @@ std::optional<Process> ParseProcessStat(std::string_view stat) {
 std::optional<Process> FindProcess(pid_t pid) {
   const auto stat = ReadFile(absl::StrCat("/proc/", pid, "/stat"), 4096);
   return stat.ok() ? ParseProcessStat(*stat) : std::nullopt;
+}
+
+bool IsDescendant(pid_t pid) {
+  for (auto process = FindProcess(pid); process; process = FindProcess(process->parent)) {
+    if (process->parent == getpid()) return true;
+  }
+  return false;
 }
 
 std::vector<Process> Descendants(std::span<const pid_t> spared) {

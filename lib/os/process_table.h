@@ -19,12 +19,16 @@ struct Process {
   std::string name;
   // The kernel has begun to tear it down, so its exit status is already decided.
   bool exiting = false;
+  // As ps shows it: R, S, D, T and so on.
+  char state = 0;
 };
 
 // Parses the content of /proc/PID/stat.
 std::optional<Process> ParseProcessStat(std::string_view stat);
 
 std::optional<Process> FindProcess(pid_t pid);
+
+bool IsDescendant(pid_t pid);
 
 // This process's descendants, parents first, without those in `spared` and theirs. A subreaper
 // keeps its orphans among them, whatever session they moved to.

@@ -22,7 +22,7 @@ using CpuMask = std::array<cpu_set_t, 8>;  // One holds only 1,024 CPUs.
 [[noreturn]] void Exec(const SpawnOptions& options, const CpuMask& mask, char** argv, char** envp,
                        pid_t parent, int error_pipe) {
   setsid();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (options.dies_with_parent) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);  // It died before the line above.
   for (int fd = 0; fd < 3; ++fd) dup2(options.stdio[fd], fd);
   setrlimit(RLIMIT_NOFILE, &options.open_files);

@@ -20,6 +20,7 @@ struct SpawnOptions {
   std::array<int, 3> stdio = {0, 1, 2};
   rlimit open_files{};
   std::vector<int> cpus;  // Empty: those of this process.
+  bool dies_with_parent = true;
 };
 
 struct Child {

@@ -6,14 +6,29 @@
 
 #include "absl/time/clock.h"
 #include "lib/rpc/outbox.h"
+#include "lib/rpc/security.h"
 #include "proto/service.grpc.pb.h"
 
 namespace ptlaunch::rpc {
 namespace {
 
-std::unique_ptr<v1::Coordinator::Stub> MakeStub(Fd connection) {
+std::unique_ptr<v1::Coordinator::Stub> MakeStub(Fd connection, const TlsFiles& tls) {
+  constexpr int kMaxDirectiveSize = 256 << 20;
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxDirectiveSize);
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  if (!tls.on())
+    return v1::Coordinator::NewStub(
+        grpc::CreateCustomInsecureChannelFromFd("coordinator", connection.Release(), arguments));
+  arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "coordinator");
   return v1::Coordinator::NewStub(
-      grpc::CreateInsecureChannelFromFd("coordinator", connection.Release()));
+      grpc::experimental::CreateChannelFromFd(connection.Release(), ClientTls(tls), arguments));
+}
+
+void AddTokens(const Tokens& tokens, grpc::ClientContext& context) {
+  if (!tokens.job.empty()) context.AddMetadata(kJobTokenKey, tokens.job);
+  if (!tokens.coordinator.empty()) context.AddMetadata(kCoordinatorTokenKey, tokens.coordinator);
 }
 
 }  // namespace
@@ -21,8 +36,12 @@ std::unique_ptr<v1::Coordinator::Stub> MakeStub(Fd connection) {
 // gRPC's threads only post to the loop, which owns all of the stream's state.
 class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::Directive> {
  public:
-  Stream(EventLoop& loop, Fd connection, Handlers handlers)
-      : loop_(loop), handlers_(std::move(handlers)), stub_(MakeStub(std::move(connection))) {}
+  Stream(EventLoop& loop, Fd connection, const Credentials& credentials, Handlers handlers)
+      : loop_(loop),
+        handlers_(std::move(handlers)),
+        stub_(MakeStub(std::move(connection), credentials.tls)) {
+    AddTokens(credentials.tokens, context_);
+  }
 
   void Start(std::shared_ptr<Stream> self) {
     self_ = std::move(self);
@@ -84,8 +103,9 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
   bool closed_ = false;
 };
 
-Client::Client(EventLoop& loop, Fd connection, Handlers handlers)
-    : stream_(std::make_shared<Stream>(loop, std::move(connection), std::move(handlers))) {
+Client::Client(EventLoop& loop, Fd connection, const Credentials& credentials, Handlers handlers)
+    : stream_(
+          std::make_shared<Stream>(loop, std::move(connection), credentials, std::move(handlers))) {
   stream_->Start(stream_);
 }
 
@@ -93,13 +113,28 @@ Client::~Client() { stream_->Cancel(); }
 
 void Client::Send(v1::AgentState state) { stream_->Send(std::move(state)); }
 
-std::optional<uint64_t> Identify(Fd connection, absl::Duration timeout) {
-  const auto stub = MakeStub(std::move(connection));
+std::optional<v1::Identity> Identify(Fd connection, const TlsFiles& tls, absl::Duration timeout) {
+  const auto stub = MakeStub(std::move(connection), tls);
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
   v1::Identity identity;
   if (!stub->Identify(&context, {}, &identity).ok()) return std::nullopt;
-  return identity.coordinator_id();
+  return identity;
+}
+
+absl::StatusOr<v1::ControlReply> Control(Fd connection, const Credentials& credentials,
+                                         const v1::ControlRequest& request,
+                                         absl::Duration timeout) {
+  const auto stub = MakeStub(std::move(connection), credentials.tls);
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  AddTokens(credentials.tokens, context);
+  v1::ControlReply reply;
+  if (!stub->Control(&context, request, &reply).ok())
+    return absl::UnavailableError(
+        "no ptlaunch coordinator answers there, or its TLS settings differ");
+  if (!reply.error().empty()) return absl::FailedPreconditionError(reply.error());
+  return reply;
 }
 
 }  // namespace ptlaunch::rpc

@@ -9,8 +9,10 @@
 #include <optional>
 
 #include "absl/time/time.h"
+#include "lib/job/credentials.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
+#include "proto/control.pb.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::rpc {
@@ -24,7 +26,7 @@ class Client {
     std::function<void()> on_closed;
   };
 
-  Client(EventLoop& loop, Fd connection, Handlers handlers);
+  Client(EventLoop& loop, Fd connection, const Credentials& credentials, Handlers handlers);
   ~Client();
 
   // Replaces any state that the stream has not begun to send.
@@ -35,8 +37,10 @@ class Client {
   std::shared_ptr<Stream> stream_;
 };
 
-// Blocks to ask the peer for its coordinator id. Nothing, if the peer is no coordinator.
-std::optional<uint64_t> Identify(Fd connection, absl::Duration timeout);
+// These two block. Identify() gives nothing if the peer is no coordinator.
+std::optional<v1::Identity> Identify(Fd connection, const TlsFiles& tls, absl::Duration timeout);
+absl::StatusOr<v1::ControlReply> Control(Fd connection, const Credentials& credentials,
+                                         const v1::ControlRequest& request, absl::Duration timeout);
 
 }  // namespace ptlaunch::rpc
 

@@ -1,5 +1,6 @@
 #include "lib/rpc/server.h"
 
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/passive_listener.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -13,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "lib/os/net.h"
 #include "lib/rpc/outbox.h"
+#include "lib/rpc/security.h"
 #include "proto/service.grpc.pb.h"
 
 namespace ptlaunch::rpc {
@@ -26,6 +28,16 @@ std::string AddressOfPeer(std::string_view peer) {
   return ParseAddress(host).value_or(host);
 }
 
+Tokens TokensOf(const grpc::CallbackServerContext& context) {
+  const auto find = [&](const char* key) {
+    const auto entry = context.client_metadata().find(key);
+    return entry == context.client_metadata().end()
+               ? ""
+               : std::string(entry->second.data(), entry->second.size());
+  };
+  return {find(kJobTokenKey), find(kCoordinatorTokenKey)};
+}
+
 }  // namespace
 
 class Server::Service final : public v1::Coordinator::CallbackService {
@@ -36,9 +48,10 @@ class Server::Service final : public v1::Coordinator::CallbackService {
     Stream(Service& service, std::string peer_address)
         : service_(service), id_(++service.last_id_), peer_address_(std::move(peer_address)) {}
 
-    void Start() {
+    void Start(Tokens tokens) {
       service_.streams_.emplace(id_, this);
-      StartRead(&incoming_);
+      service_.handlers_.on_opened(id_, std::move(tokens));
+      if (!closing_) StartRead(&incoming_);
     }
 
     void Send(v1::Directive directive) {
@@ -92,11 +105,22 @@ class Server::Service final : public v1::Coordinator::CallbackService {
     bool finished_ = false;
   };
 
-  Service(EventLoop& loop, uint64_t coordinator_id, Handlers handlers)
-      : loop_(loop), coordinator_id_(coordinator_id), handlers_(std::move(handlers)) {
+  Service(EventLoop& loop, Options options, Handlers handlers)
+      : loop_(loop), options_(std::move(options)), handlers_(std::move(handlers)) {
+    constexpr int kMaxStateSize = 16 << 20;
+    constexpr int kIdleMillis = 60'000;
+    grpc::EnableDefaultHealthCheckService(options_.health_checks);
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), listener_);
+    builder.SetMaxReceiveMessageSize(kMaxStateSize);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMillis);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kIdleMillis);
+    // Both cost time for each connection, and messages are small.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+    builder.experimental().AddPassiveListener(
+        options_.tls.on() ? ServerTls(options_.tls) : grpc::InsecureServerCredentials(), listener_);
     server_ = builder.BuildAndStart();
     CHECK(server_ != nullptr);
   }
@@ -111,21 +135,41 @@ class Server::Service final : public v1::Coordinator::CallbackService {
   grpc::ServerBidiReactor<v1::AgentState, v1::Directive>* Attend(
       grpc::CallbackServerContext* context) override {
     auto* stream = new Stream(*this, AddressOfPeer(context->peer()));
-    loop_.Post([stream] { stream->Start(); });
+    loop_.Post([stream, tokens = TokensOf(*context)] { stream->Start(tokens); });
     return stream;
   }
 
   grpc::ServerUnaryReactor* Identify(grpc::CallbackServerContext* context,
                                      const v1::IdentifyRequest*, v1::Identity* identity) override {
-    identity->set_coordinator_id(coordinator_id_);
+    identity->set_coordinator_id(options_.coordinator_id);
+    identity->set_job_id(options_.job_id);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     reactor->Finish(grpc::Status::OK);
     return reactor;
   }
 
+  grpc::ServerUnaryReactor* Control(grpc::CallbackServerContext* context,
+                                    const v1::ControlRequest* request,
+                                    v1::ControlReply* reply) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    loop_.Post([this, reactor, reply, request, tokens = TokensOf(*context)] {
+      const StreamId call = ++last_id_;
+      calls_[call] = {reactor, reply};
+      handlers_.on_command(call, tokens, *request);
+    });
+    return reactor;
+  }
+
+  void Reply(StreamId id, v1::ControlReply reply) {
+    const auto call = calls_.extract(id);
+    *call.mapped().second = std::move(reply);
+    call.mapped().first->Finish(grpc::Status::OK);
+  }
+
  private:
   EventLoop& loop_;
-  uint64_t coordinator_id_;
+  Options options_;
+  absl::flat_hash_map<StreamId, std::pair<grpc::ServerUnaryReactor*, v1::ControlReply*>> calls_;
   Handlers handlers_;
   std::atomic<StreamId> last_id_ = 0;
   absl::flat_hash_map<StreamId, Stream*> streams_;
@@ -133,8 +177,8 @@ class Server::Service final : public v1::Coordinator::CallbackService {
   std::unique_ptr<grpc::Server> server_;
 };
 
-Server::Server(EventLoop& loop, uint64_t coordinator_id, Handlers handlers)
-    : service_(std::make_unique<Service>(loop, coordinator_id, std::move(handlers))) {}
+Server::Server(EventLoop& loop, Options options, Handlers handlers)
+    : service_(std::make_unique<Service>(loop, std::move(options), std::move(handlers))) {}
 
 Server::~Server() = default;
 
@@ -142,6 +186,10 @@ void Server::Serve(Fd connection) { service_->Serve(std::move(connection)); }
 
 void Server::Send(StreamId id, v1::Directive directive) {
   if (auto* stream = service_->Find(id)) stream->Send(std::move(directive));
+}
+
+void Server::Reply(StreamId call, v1::ControlReply reply) {
+  service_->Reply(call, std::move(reply));
 }
 
 void Server::Close(StreamId id) {

@@ -6,8 +6,10 @@
 #include <memory>
 #include <string>
 
+#include "lib/job/credentials.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
+#include "proto/control.pb.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::rpc {
@@ -19,13 +21,23 @@ using StreamId = uint64_t;
 // handlers run, on the loop's thread. It must live as long as the loop runs.
 class Server {
  public:
+  struct Options {
+    uint64_t coordinator_id = 0;
+    std::string job_id;
+    TlsFiles tls;
+    bool health_checks = false;
+  };
   struct Handlers {
+    // Nothing is read from a stream that this closes.
+    std::function<void(StreamId, Tokens)> on_opened;
     std::function<void(StreamId, const std::string& peer_address, v1::AgentState)> on_state;
     // Not called for a stream that Close() ended.
     std::function<void(StreamId)> on_closed;
+    // Must lead to one Reply().
+    std::function<void(StreamId, Tokens, v1::ControlRequest)> on_command;
   };
 
-  Server(EventLoop& loop, uint64_t coordinator_id, Handlers handlers);
+  Server(EventLoop& loop, Options options, Handlers handlers);
   ~Server();
 
   void Serve(Fd connection);
@@ -34,6 +46,7 @@ class Server {
   void Send(StreamId id, v1::Directive directive);
   // Ends the stream after its last directive.
   void Close(StreamId id);
+  void Reply(StreamId call, v1::ControlReply reply);
 
  private:
   class Service;

@@ -97,13 +97,19 @@ std::string Printable(std::string_view text) {
 
 std::string DidYouMean(std::string_view word, std::span<const std::string_view> candidates,
                        std::string_view prefix) {
+  // One has more parts than the other, as in tp-size for tp, or nproc for nproc-per-node.
+  const auto extends = [](std::string_view longer, std::string_view shorter) {
+    return longer.starts_with(absl::StrCat(shorter, "-"));
+  };
   std::string_view best;
   size_t best_distance = (std::min<size_t>(word.size(), 12) / 3) + 2;
   for (const std::string_view candidate : candidates) {
     // "pt" is as near to "pp" as to "tp" by edits, but is more likely the latter.
-    const size_t distance = std::ranges::is_permutation(word, candidate)
-                                ? 0
-                                : EditDistance(word.substr(0, 100), candidate);
+    size_t distance = std::ranges::is_permutation(word, candidate)
+                          ? 0
+                          : EditDistance(word.substr(0, 100), candidate);
+    if (extends(word, candidate) || extends(candidate, word))
+      distance = std::min<size_t>(distance, 2);
     if (distance >= best_distance) continue;
     best = candidate;
     best_distance = distance;
@@ -114,6 +120,19 @@ std::string DidYouMean(std::string_view word, std::span<const std::string_view> 
 std::string Count(int64_t number, std::string_view noun) {
   const std::string_view plural = noun.ends_with('s') ? "es" : "s";
   return absl::StrCat(number, " ", noun, number == 1 ? "" : plural);
+}
+
+std::string ListNumbers(std::string_view noun, std::span<const int> numbers) {
+  constexpr int kMostRuns = 8;
+  std::string text = absl::StrCat(noun, numbers.size() == 1 ? "" : "s");
+  for (int runs = 0; !numbers.empty() && runs < kMostRuns; ++runs) {
+    size_t length = 1;
+    while (length < numbers.size() && numbers[length] == numbers[length - 1] + 1) ++length;
+    absl::StrAppend(&text, runs == 0 ? " " : ", ", numbers[0]);
+    if (length > 1) absl::StrAppend(&text, "-", numbers[length - 1]);
+    numbers = numbers.subspan(length);
+  }
+  return numbers.empty() ? text : absl::StrCat(text, " and ", numbers.size(), " more");
 }
 
 std::string InSeconds(absl::Duration duration) {

@@ -31,6 +31,9 @@ std::string DidYouMean(std::string_view word, std::span<const std::string_view> 
 // "1 node", "2 nodes".
 std::string Count(int64_t number, std::string_view noun);
 
+// "rank 3", or "ranks 0-2, 7 and 40 more". The numbers must ascend.
+std::string ListNumbers(std::string_view noun, std::span<const int> numbers);
+
 // "30 s", "0.5 s".
 std::string InSeconds(absl::Duration duration);
 

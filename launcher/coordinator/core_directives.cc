@@ -1,0 +1,90 @@
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "launcher/coordinator/coordinator_core.h"
+#include "lib/job/cause.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::coordinator {
+
+namespace {
+
+v1::Directive::Wait Wait(std::string_view subject, std::string_view detail,
+                         bool unlimited = false) {
+  v1::Directive::Wait wait;
+  wait.set_subject(subject);
+  wait.set_detail(detail);
+  wait.set_unlimited(unlimited);
+  return wait;
+}
+
+}  // namespace
+
+v1::Directive::Wait CoordinatorCore::WhatFormingWaitsFor() const {
+  const v1::Settings& settings = config_.settings;
+  if (backoff_until_) return Wait("the restart back-off", InSeconds(backoff_), /*unlimited=*/true);
+  if (const int missing = settings.min_nodes() - roster_.ready_count(); missing > 0) {
+    return Wait(absl::StrCat(missing, " of ", Count(settings.min_nodes(), "node")),
+                roster_.DescribeMissing());
+  }
+  if (roster_.version() == misfit_version_) return Wait("more nodes", misfit_);
+  if (clock_.now() < config_.hold) return Wait("the coordinator", "it has just started");
+  return Wait(absl::StrCat("up to ", Count(settings.max_nodes(), "node"), " until the last call"),
+              roster_.DescribeMissing());
+}
+
+v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
+  v1::Directive directive;
+  if (phase_ == Phase::kFinished) {
+    *directive.mutable_verdict() = verdict_;
+    if (node.state.node().wants_history()) {
+      directive.mutable_verdict()->mutable_history()->Assign(history_.entries().begin(),
+                                                             history_.entries().end());
+    }
+    return directive;
+  }
+  if (node.ticket && phase_ == Phase::kStopping) {
+    directive.mutable_stop()->set_generation(generation());
+    *directive.mutable_stop()->mutable_cause() = cause_;
+    directive.mutable_stop()->mutable_cause()->clear_evidence();
+  } else if (node.ticket && phase_ == Phase::kRunning) {
+    *directive.mutable_run() = *node.ticket;
+    exchanges_.AddAnswers(node.id(), directive);
+  } else if (node.ticket && node.ticket->node_rank() == 0) {
+    *directive.mutable_open_store() = open_store_;
+  } else if (node.ticket) {
+    *directive.mutable_wait() = Wait("node rank 0", "it is opening the store");
+  } else if (node.state.busy()) {
+    directive.mutable_stop()->set_generation(node.state.generation());
+    *directive.mutable_stop()->mutable_cause() = MakeCause(
+        v1::Cause::NODE_LOST, "this node was out of contact, and its generation has ended");
+  } else if (phase_ != Phase::kForming) {
+    *directive.mutable_wait() = Wait(
+        "a place in the job",
+        absl::StrCat("it runs on ", Count(member_count(), "node"), ", and this one is a spare"),
+        /*unlimited=*/true);
+    // While there are vacancies, it may be a member that never got its ticket.
+    if (InGeneration() && vacancies_.empty())
+      *directive.mutable_wait()->mutable_running() = shared_;
+  } else {
+    *directive.mutable_wait() = WhatFormingWaitsFor();
+  }
+  if (ended_ && ended_->generation() == node.state.generation())
+    *directive.mutable_ended() = *ended_;
+  if (survey_ && node.ticket) directive.set_survey(survey_->id);
+  directive.set_drain(node.draining);
+  return directive;
+}
+
+void CoordinatorCore::Tell(Node& node) {
+  if (node.stream == 0) return;
+  v1::Directive directive = DirectiveFor(node);
+  directive.set_probe(!node.challengers.empty() && !node.state.has_leaving());
+  effects_.emplace_back(Send{node.stream, std::move(directive)});
+}
+
+void CoordinatorCore::TellAll() {
+  for (auto& [id, node] : roster_.nodes()) Tell(node);
+}
+
+}  // namespace ptlaunch::coordinator

@@ -1,0 +1,73 @@
+// The jobs of one coordinator, and who may reach them. Like the cores that it holds, it is pure.
+#ifndef PTLAUNCH_LAUNCHER_COORDINATOR_HUB_H_
+#define PTLAUNCH_LAUNCHER_COORDINATOR_HUB_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "launcher/coordinator/coordinator_core.h"
+
+namespace ptlaunch::coordinator {
+
+struct HubConfig {
+  // Random. Each job's coordinator id is derived from it.
+  uint64_t id = 0;
+  // The one job of an embedded coordinator. A standalone one starts a job for each new job id.
+  std::optional<Config> job;
+  // The embedded job's token, or the one that admits clients to a standalone coordinator.
+  std::string token;
+  // Lets a standalone coordinator's own user act on every job.
+  uint64_t owner_key = 0;
+  int max_jobs = 1024;
+  absl::Duration epoch;
+};
+
+class Hub {
+ public:
+  explicit Hub(HubConfig config);
+
+  std::vector<Effect> Handle(absl::Duration now, const Event& event);
+
+ private:
+  struct Job {
+    CoordinatorCore core;
+    std::string token;
+    // Its last node left then. It is kept for a while, to give its verdict to one that was cut off.
+    std::optional<absl::Duration> empty_since;
+  };
+  struct Stream {
+    std::string token;
+    // Fixed by its first state.
+    std::optional<std::string> job_id;
+    AgentId agent = 0;
+  };
+
+  void On(const Tick&, const Event& event);
+  void On(const StreamOpened& opened, const Event&);
+  void On(const StateReceived& received, const Event& event);
+  void On(const StreamClosed& closed, const Event& event);
+  void On(const Command& command, const Event& event);
+
+  Job* FindOrStart(const std::string& id, const StateReceived& received, const std::string& token);
+  bool MakeRoom();
+  void Pass(const std::string& id, Job& job, const Event& event);
+  void Refuse(StreamId stream, const std::string& reason);
+
+  HubConfig config_;
+  absl::Duration now_;
+  std::optional<absl::Duration> started_;
+  std::vector<Effect> effects_;
+  std::map<std::string, Job> jobs_;
+  absl::flat_hash_map<StreamId, Stream> streams_;
+  uint64_t jobs_started_ = 0;
+  absl::Duration next_complaint_ = -absl::InfiniteDuration();
+};
+
+}  // namespace ptlaunch::coordinator
+
+#endif  // PTLAUNCH_LAUNCHER_COORDINATOR_HUB_H_

@@ -1,0 +1,64 @@
+#include "lib/job/diagnosis.h"
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace ptlaunch {
+namespace {
+
+using ::testing::HasSubstr;
+using v1::Stack;
+
+const std::string kReduce =
+    R"(File "/env/lib/python3/torch/distributed/c10d.py", line 1 in all_reduce)";
+const std::string kInit =
+    R"(File "/env/lib/python3/torch/distributed/c10d.py", line 2 in init_process_group)";
+const std::string kQueue = R"(File "/env/lib/python3/queue.py", line 3 in get)";
+const std::string kMain = R"(File "train.py", line 4 in main)";
+
+v1::Diagnosis Of(const std::vector<std::vector<std::string>>& frames_by_rank,
+                 Stack::Condition last = Stack::RUNNING) {
+  std::vector<Stack> stacks;
+  for (const auto& frames : frames_by_rank) {
+    Stack& stack = stacks.emplace_back();
+    stack.add_ranks(static_cast<int>(stacks.size()) - 1);
+    stack.set_hostname("h");
+    stack.mutable_frames()->Assign(frames.begin(), frames.end());
+  }
+  stacks.back().set_condition(last);
+  return Diagnose(stacks);
+}
+
+TEST(Diagnosis, RanksOutsideTheCollectiveAreSuspectsEvenIfTheyAreMost) {
+  EXPECT_EQ(Of({{kReduce}, {kQueue, kMain}, {kQueue, kMain}}).conclusion(),
+            "suspect ranks 1-2 at " + kMain + ": not in a collective, with 1 rank waiting in one");
+}
+
+TEST(Diagnosis, OtherRules) {
+  EXPECT_THAT(Of({{kInit}, {kMain}}).conclusion(),
+              HasSubstr("rank 1 (h) at " + kMain + ": has not reached init_process_group"));
+  EXPECT_THAT(Of({{kMain}, {kReduce}, {}}, Stack::STOPPED).conclusion(),
+              HasSubstr("rank 2 (h): stopped"));
+  EXPECT_THAT(Of({{kReduce}, {}}, Stack::UNINTERRUPTIBLE).conclusion(),
+              HasSubstr("rank 1 (h): in uninterruptible"));
+  EXPECT_THAT(Of({{kReduce}, {}}, Stack::EXITED).conclusion(),
+              HasSubstr("rank 1 (h): already exited"));
+  EXPECT_THAT(Of({{kReduce}, {kReduce, kMain}, {kReduce}}).conclusion(),
+              HasSubstr("rank 1 (h) at " + kMain + ": not where the other 2"));
+}
+
+TEST(Diagnosis, SaysWhenNoRankStandsOut) {
+  for (const v1::Diagnosis& diagnosis :
+       {Of({{kReduce}, {kReduce}}), Of({{kMain}, {kQueue}}), Of({{}, {}}), Of({{kMain}})}) {
+    EXPECT_EQ(diagnosis.conclusion(), "the evidence does not single out a rank");
+    EXPECT_EQ(diagnosis.suspects_size(), 0);
+  }
+}
+
+TEST(Diagnosis, ShowsTheOddOnesFirstAndAsText) {
+  EXPECT_EQ(DescribeStacks(Of({{"a"}, {"\x1b[2J"}, {"a"}}), 9),
+            "\n  rank 1 (h)\n    \\x1b[2J\n  ranks 0, 2\n    a");
+}
+
+}  // namespace
+}  // namespace ptlaunch

@@ -1,0 +1,54 @@
+#ifndef PTLAUNCH_LIB_JOB_HISTORY_H_
+#define PTLAUNCH_LIB_JOB_HISTORY_H_
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "proto/messages.pb.h"
+
+namespace ptlaunch {
+
+// A job's latest generations, in order.
+class History {
+ public:
+  static constexpr size_t kLength = 100;
+
+  // Replaces any entry for the same generation.
+  void Record(v1::Generation entry) {
+    auto place =
+        std::ranges::lower_bound(entries_, entry.generation(), {}, &v1::Generation::generation);
+    if (place == entries_.end() || place->generation() != entry.generation())
+      place = entries_.emplace(place);
+    *place = std::move(entry);
+    if (entries_.size() > kLength) entries_.erase(entries_.begin());
+  }
+
+  const std::vector<v1::Generation>& entries() const { return entries_; }
+
+ private:
+  std::vector<v1::Generation> entries_;
+};
+
+// How a node's part in a job ended.
+struct Ending {
+  std::optional<v1::Cause> cause;  // Unset on success.
+  std::string message;
+  std::vector<v1::Generation> history;
+};
+
+inline v1::Generation StartOf(const v1::Ticket& ticket) {
+  v1::Generation entry;
+  entry.set_generation(ticket.generation());
+  entry.set_node_count(ticket.node_count());
+  entry.set_world_size(ticket.world_size());
+  entry.set_started_ms(ticket.started_ms());
+  entry.set_restarts_used(ticket.restarts_used());
+  return entry;
+}
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_JOB_HISTORY_H_

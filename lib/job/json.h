@@ -1,0 +1,23 @@
+// The JSON that reports and `ptlaunch status` share.
+#ifndef PTLAUNCH_LIB_JOB_JSON_H_
+#define PTLAUNCH_LIB_JOB_JSON_H_
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "proto/messages.pb.h"
+
+namespace ptlaunch {
+
+using Json = nlohmann::ordered_json;
+
+Json ToJson(const v1::Cause& cause);
+Json ToJson(const v1::Diagnosis& diagnosis);
+Json ToJson(const v1::Generation& generation);
+
+// Bytes that are not UTF-8 become U+FFFD.
+std::string Dump(const Json& json);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LIB_JOB_JSON_H_
