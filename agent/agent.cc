@@ -1,8 +1,5 @@
 #include "agent/agent.h"
 
-#include <sys/signalfd.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <csignal>
 #include <utility>
@@ -17,24 +14,29 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
              KeeperLink keeper, Link link)
     : loop_(loop),
       job_(job),
-      keeper_(std::move(keeper)),
+
       link_(std::move(link)),
       open_files_(RaiseOpenFileLimit()),
       core_(config),
       output_(loop, job, logs),
+      preloader_(loop, job, open_files_,
+                 [this](std::string text) { output_.Say(std::move(text)); }),
       store_(loop, job.rendezvous),
       flush_deadline_(loop, [this] { loop_.Stop(); }),
       tick_(loop,
             [this] {
+              if (output_.TakeProgress()) Handle(Progressed{});
               Handle(Tick{});
               tick_.Start(kTickInterval);
             }),
-      signal_watch_(loop, keeper_.signals.get(), [this] { ReadSignals(); }) {
-  lifeline_watch_.emplace(loop, keeper_.lifeline.get(), [this] {
-    lifeline_watch_.reset();
-    LimitFlush(absl::Seconds(1));
-    Handle(KeeperDied{});
-  });
+      signals_(loop, std::move(keeper), job.in_slurm_step,
+               {.on_signal = [this](int signal,
+                                    bool workers_have_it) { OnSignal(signal, workers_have_it); },
+                .on_keeper_gone =
+                    [this] {
+                      LimitFlush(absl::Seconds(1));
+                      Handle(KeeperDied{});
+                    }}) {
   tick_.Start(absl::ZeroDuration());
 }
 
@@ -50,26 +52,31 @@ void Agent::Handle(const Event& event) {
       [this](StartWorkers& start) { Start(start.ticket); },
       [this](StopWorkers& stop) { workers_->Stop(stop.signal); },
       [this](KillWorkers&) { workers_->Kill(); },
-      [this](Say& say) {
-        if (!say.verbose_only || job_.logging.verbose) output_.Say(std::move(say.text));
+      [this](AnswerWorker& answer) { workers_->Answer(answer); },
+      [this](CollectStacks& collect) {
+        workers_ ? workers_->CollectStacks(collect.survey) : Post(StacksCollected{collect.survey});
       },
-      [this](Exit& exit) { Finish(exit.cause); },
+      [this](Say& say) {
+        const bool hidden = say.scope == Say::Scope::kVerbose
+                                ? !job_.logging.verbose
+                                : say.scope == Say::Scope::kJob && job_.logging.quiet;
+        if (!hidden) output_.Say(std::move(say.text));
+      },
+      [this](Exit& exit) { Finish(std::move(exit)); },
   };
   for (Effect& effect : core_.Handle(MonotonicNow(), event)) std::visit(carry_out, effect);
 }
 
-void Agent::ReadSignals() {
-  signalfd_siginfo info{};
-  while (read(keeper_.signals.get(), &info, sizeof(info)) == sizeof(info)) {
-    const auto signal = static_cast<int>(info.ssi_signo);
-    if (std::ranges::contains(job_.stop_signals, signal)) {
-      LimitFlush(finishing_ ? absl::Seconds(1) : job_.timeouts.grace + absl::Seconds(1));
-      Handle(StopSignalled{signal});
-    } else if (signal == SIGWINCH) {
-      output_.Resize();
-    } else if (workers_) {
-      signal == SIGCHLD ? workers_->Reap() : workers_->Forward(signal);
-    }
+void Agent::OnSignal(int signal, bool workers_have_it) {
+  if (std::ranges::contains(job_.stop_signals, signal)) {
+    LimitFlush(finishing_ ? absl::Seconds(1) : job_.timeouts.grace + absl::Seconds(1));
+    Handle(StopSignalled{signal, workers_have_it});
+  } else if (signal == SIGWINCH) {
+    output_.Resize();
+  } else if (workers_ && signal == SIGCHLD) {
+    workers_->Reap();
+  } else if (workers_ && !workers_have_it) {
+    workers_->Forward(signal);
   }
 }
 
@@ -98,16 +105,16 @@ void Agent::OpenStore(const v1::Directive::OpenStore& request) {
 void Agent::Start(const v1::Ticket& ticket) {
   if (ticket.node_rank() != 0) store_.Close();
   workers_ =
-      std::make_shared<Workers>(Workers::Context{loop_, job_, output_, open_files_,
+      std::make_shared<Workers>(Workers::Context{loop_, job_, output_, preloader_, open_files_,
                                                  [this](Event event) { Post(std::move(event)); }},
                                 ticket, link_.gloo_interface(ticket));
   workers_->Start();
 }
 
-void Agent::Finish(const std::optional<v1::Cause>& cause) {
-  exit_code_ = cause ? cause->exit_code() : 0;
+void Agent::Finish(Ending ending) {
+  exit_code_ = ending.cause ? ending.cause->exit_code() : 0;
   finishing_ = true;
-  output_.Finish(cause, [this] { loop_.Stop(); });
+  output_.Finish(std::move(ending), [this] { loop_.Stop(); });
   LimitFlush(flush_limit_);
 }
 

@@ -10,6 +10,7 @@
 #include "agent/keeper.h"
 #include "agent/logs/log_folder.h"
 #include "agent/logs/output.h"
+#include "agent/signal_inbox.h"
 #include "agent/store_host.h"
 #include "agent/workers.h"
 #include "lib/job/job.h"
@@ -41,19 +42,20 @@ class Agent {
 
  private:
   void Handle(const Event& event);
-  void ReadSignals();
+  void OnSignal(int signal, bool workers_have_it);
   void OpenStore(const v1::Directive::OpenStore& request);
   void Start(const v1::Ticket& ticket);
-  void Finish(const std::optional<v1::Cause>& cause);
+  void Finish(Ending ending);
   void LimitFlush(absl::Duration limit);
 
   EventLoop& loop_;
   const Job& job_;
-  KeeperLink keeper_;
+
   Link link_;
   rlimit open_files_;
   AgentCore core_;
   Output output_;
+  Preloader preloader_;
   StoreHost store_;
   std::shared_ptr<Workers> workers_;
   int exit_code_ = 0;
@@ -62,8 +64,7 @@ class Agent {
   absl::Duration flush_limit_ = absl::InfiniteDuration();
   Timer flush_deadline_;
   Timer tick_;
-  ReadWatch signal_watch_;
-  std::optional<ReadWatch> lifeline_watch_;
+  SignalInbox signals_;
 };
 
 }  // namespace ptlaunch::agent

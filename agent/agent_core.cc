@@ -26,20 +26,43 @@ AgentCore::AgentCore(Config config) : config_(std::move(config)), next_notice_(k
   *state_.mutable_settings() = config_.settings;
   *state_.mutable_node() = config_.node;
   state_.mutable_node()->set_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.lease));
+  v1::Policy& policy = *state_.mutable_policy();
+  policy.set_last_call_ms(absl::ToInt64Milliseconds(config_.timeouts.last_call));
+  policy.set_last_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.last_lease));
+  policy.set_backoff_ms(absl::ToInt64Milliseconds(config_.timeouts.backoff));
 }
 
 std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
   if (exited_) return {};
   clock_.Advance(now);
   std::visit([this](const auto& alternative) { On(alternative); }, event);
-  if (link_ != Link::kDown && std::exchange(must_send_, false)) {
-    state_.set_sequence(state_.sequence() + 1);
-    last_sent_ = clock_.now();
-    // Ahead of any signal to the workers, so that the cause is reported before its consequences.
-    effects_.emplace(effects_.begin(), state_);
-  }
+  UpdateActivity();
+  if (link_ != Link::kDown && std::exchange(must_send_, false)) SendState();
   ExitIfDone();
   return std::exchange(effects_, {});
+}
+
+void AgentCore::SendState() {
+  state_.set_sequence(state_.sequence() + 1);
+  v1::AgentState state = state_;
+  offers_.CopyTo(state, /*with_answered=*/link_ == Link::kUnanswered);
+  // Ahead of any signal to the workers, so that the cause is reported before its consequences.
+  effects_.emplace(effects_.begin(), std::move(state));
+}
+
+// It stays set until a directive comes, since a newer state may replace an unsent one.
+void AgentCore::Ping() {
+  state_.set_ping(true);
+  last_ping_ = now();
+  must_send_ = true;
+}
+
+void AgentCore::UpdateActivity() {
+  if (config_.timeouts.hang == absl::ZeroDuration()) return;
+  const auto activity =
+      workers_running_ == 0 ? v1::AgentState::FINISHED : progress_.At(now(), config_.timeouts);
+  must_send_ |= activity != state_.activity();
+  state_.set_activity(activity);
 }
 
 void AgentCore::On(const Tick&) {
@@ -47,7 +70,7 @@ void AgentCore::On(const Tick&) {
     kill_at_.reset();
     effects_.emplace_back(KillWorkers{});
   }
-  if (now() - last_sent_ >= config_.timeouts.heartbeat) must_send_ = true;
+  if (now() - last_ping_ >= config_.timeouts.heartbeat) Ping();
   if (link_ != Link::kDown && now() - last_heard_ > config_.timeouts.lease) {
     effects_.emplace_back(Redial{});
     On(Disconnected{absl::StrCat("no answer for ", InSeconds(config_.timeouts.lease))});
@@ -64,14 +87,14 @@ void AgentCore::On(const Connected& connected) {
   link_ = Link::kUnanswered;
   last_heard_ = now();
   *state_.mutable_route() = connected.route;
-  must_send_ = true;
+  Ping();
 }
 
 void AgentCore::On(const Disconnected& disconnected) {
   if (link_ == Link::kUp) down_since_ = now();
   link_ = Link::kDown;
   link_problem_ = disconnected;
-  if (wait_.spare()) StartWaiting();
+  if (wait_.unlimited()) StartWaiting();
   wait_.Clear();
 }
 
@@ -79,12 +102,8 @@ void AgentCore::On(const v1::Directive& directive) {
   link_ = Link::kUp;
   last_heard_ = now();
   said_coordinator_is_away_ = false;
-  must_send_ |= directive.probe();
-  const v1::Directive::Restart& restart = directive.restart();
-  if (restart.ended_generation() > last_restart_said_ && !outcome_) {
-    last_restart_said_ = restart.ended_generation();
-    effects_.emplace_back(Say{DescribeRestart(restart, config_.settings.max_restarts())});
-  }
+  state_.set_ping(false);
+  TakeRequests(directive);
   switch (directive.order_case()) {
     case v1::Directive::kWait:
       return Wait(directive.wait());
@@ -116,21 +135,52 @@ void AgentCore::On(const v1::Directive& directive) {
   }
 }
 
+void AgentCore::TakeRequests(const v1::Directive& directive) {
+  must_send_ |= directive.probe();
+  if (const v1::Generation& ended = directive.ended();
+      ended.generation() > last_restart_said_ && !outcome_) {
+    last_restart_said_ = ended.generation();
+    history_.Record(ended);
+    effects_.emplace_back(
+        Say{DescribeRestart(ended, config_.settings.max_restarts()), Say::Scope::kJob});
+  }
+  for (const v1::Answer& answer : directive.answers()) {
+    if (directive.run().generation() != state_.generation()) break;
+    for (AnswerWorker& reply : offers_.Settle(answer)) {
+      effects_.emplace_back(std::move(reply));
+      must_send_ = true;
+    }
+  }
+  if (directive.survey() != last_survey_) {
+    state_.clear_survey();
+    state_.clear_stacks();
+    last_survey_ = directive.survey();
+    if (last_survey_ != 0) effects_.emplace_back(CollectStacks{last_survey_});
+  }
+  if (directive.drain() && !outcome_) {
+    Cause cause =
+        MakeCause(Cause::NODE_DRAINED, absl::StrCat(config_.node.hostname(), " was drained"));
+    cause.set_hostname(config_.node.hostname());
+    Leave(cause, config_.timeouts.grace + kReleasePatience);
+  }
+}
+
 void AgentCore::Wait(const v1::Directive::Wait& wait) {
   if (outcome_) return;
-  const bool was_spare = std::exchange(wait_, wait).spare();
-  if (!waiting_since_ || was_spare != wait.spare()) StartWaiting();
-  if (wait.spare() && !was_spare) {
+  if (wait.has_running()) *state_.mutable_spare_of() = wait.running();
+  const bool was_unlimited = std::exchange(wait_, wait).unlimited();
+  if (!waiting_since_ || was_unlimited != wait.unlimited()) StartWaiting();
+  if (wait.unlimited() && !was_unlimited)
     effects_.emplace_back(
         Say{Printable(absl::StrCat("waiting for ", wait.subject(), ": ", wait.detail()))});
-  }
-  if (!wait.spare()) SayWait();
+  if (!wait.unlimited()) SayWait();
 }
 
 void AgentCore::Run(const v1::Ticket& ticket) {
   if (ticket.generation() <= state_.generation() || state_.busy() || outcome_) return;
   EnterGeneration(ticket.generation());
   *state_.mutable_ticket() = ticket;
+  history_.Record(StartOf(ticket));
   state_.set_busy(true);
   workers_running_ = config_.node.nproc();
   effects_.emplace_back(Say{
@@ -138,10 +188,11 @@ void AgentCore::Run(const v1::Ticket& ticket) {
                    " of ", ticket.node_count(), " runs ranks ", ticket.base_rank(), " to ",
                    ticket.base_rank() + workers_running_ - 1, " of ", ticket.world_size(),
                    ", with the store at ", ticket.store_address(), " port ", ticket.store_port()),
-      /*verbose_only=*/true});
+      Say::Scope::kVerbose});
   if (!ticket.warning().empty() &&
       ticket.warning() != std::exchange(last_warning_, ticket.warning())) {
-    effects_.emplace_back(Say{absl::StrCat("warning: ", Printable(ticket.warning()))});
+    effects_.emplace_back(
+        Say{absl::StrCat("warning: ", Printable(ticket.warning())), Say::Scope::kJob});
   }
   effects_.emplace_back(StartWorkers{ticket});
 }
@@ -150,19 +201,21 @@ void AgentCore::Stop(const v1::Directive::Stop& stop) {
   // The stop may have replaced the ticket before that was sent.
   if (stop.generation() > state_.generation() && !state_.busy()) EnterGeneration(stop.generation());
   if (stop.generation() != state_.generation()) return;
-  if (!stop_cause_) {
+  if (!state_.has_stop_cause()) {
     must_send_ = true;  // Shows that this node did not cause the failure by vanishing.
     effects_.emplace_back(Say{absl::StrCat("generation ", stop.generation(),
                                            " stops: ", Printable(stop.cause().summary())),
-                              /*verbose_only=*/true});
+                              Say::Scope::kVerbose});
   }
-  stop_cause_ = stop.cause();
+  *state_.mutable_stop_cause() = stop.cause();
   if (signals_sent_.empty()) SignalWorkers(SIGTERM);
 }
 
-void AgentCore::TakeVerdict(const v1::Directive::Verdict& verdict) {
-  if (state_.verdict_seen()) return;
-  state_.set_verdict_seen(true);
+void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
+  if (state_.has_verdict()) return;
+  *state_.mutable_verdict() = verdict;
+  state_.mutable_verdict()->clear_history();
+  for (const v1::Generation& entry : verdict.history()) history_.Record(entry);
   must_send_ = true;
   outcome_ = verdict;
   exit_by_ = std::min(exit_by_, now() + kReleasePatience);
@@ -178,10 +231,14 @@ void AgentCore::EnterGeneration(int64_t generation) {
   state_.clear_failure();
   state_.clear_store_unfit();
   state_.clear_stopped_workers();
-  must_send_ = true;
   workers_succeeded_ = 0;
   signals_sent_.clear();
-  stop_cause_.reset();
+  state_.clear_stop_cause();
+  state_.clear_failed_workers();
+  state_.clear_spare_of();
+  failures_.clear();
+  offers_ = {};
+  progress_ = Progress(now());
   waiting_since_.reset();
   wait_.Clear();
 }
@@ -209,7 +266,13 @@ void AgentCore::On(const WorkerExited& exited) {
   } else if (exited.ok()) {
     ++workers_succeeded_;
   } else {
-    Fail(CauseOf(exited, state_.ticket().base_rank() + exited.local_rank, config_.node.hostname()));
+    const auto& devices = config_.device_names;
+    Cause cause =
+        CauseOf(exited, state_.ticket().base_rank() + exited.local_rank, config_.node.hostname(),
+                exited.local_rank < std::ssize(devices) ? devices[exited.local_rank] : "");
+    cause.set_no_restart(config_.no_restart_codes.contains(cause.exit_code()));
+    state_.set_failed_workers(state_.failed_workers() + 1);
+    Fail(failures_.emplace_back(std::move(cause)));
   }
   // What the workers left running, a checkpoint upload for example, gets the grace period too.
   if (--workers_running_ == 0 && signals_sent_.empty()) kill_at_ = now() + config_.timeouts.grace;
@@ -220,10 +283,46 @@ void AgentCore::On(const WorkersGone& gone) {
   state_.set_succeeded(workers_succeeded_ == config_.node.nproc());
   must_send_ = true;
   kill_at_.reset();
-  const auto evidence = gone.evidence.find(state_.failure().local_rank());
-  if (state_.failure().has_rank() && evidence != gone.evidence.end()) {
-    *state_.mutable_failure()->mutable_evidence() = evidence->second;
+  offers_ = {};
+  for (Cause& failure : failures_) {
+    if (const auto evidence = gone.evidence.find(failure.local_rank());
+        evidence != gone.evidence.end())
+      *failure.mutable_evidence() = evidence->second;
+    if (state_.failure().has_rank() && failure.rank() == state_.failure().rank())
+      *state_.mutable_failure() = failure;
   }
+  const auto independent = std::ranges::find_if_not(failures_, LooksLikeVictim);
+  if (independent != failures_.end() && LooksLikeVictim(state_.failure()))
+    *state_.mutable_failure() = *independent;
+}
+
+void AgentCore::On(const Unkillable& unkillable) {
+  Cause cause =
+      MakeCause(Cause::NODE_LOST, absl::StrCat(config_.node.hostname(),
+                                               " leaves the job, because SIGKILL does not end ",
+                                               unkillable.processes));
+  cause.set_hostname(config_.node.hostname());
+  effects_.emplace_back(Say{cause.summary()});
+  state_.set_busy(false);
+  must_send_ = true;
+  Leave(cause, config_.timeouts.grace + kReleasePatience);
+}
+
+void AgentCore::On(const WorkerAsked& asked) {
+  const std::string error = state_.busy()
+                                ? offers_.Add(asked, state_.ticket(), config_.node.nproc())
+                                : "the generation has ended";
+  if (!error.empty()) effects_.emplace_back(AnswerWorker{asked.call, {error}});
+  must_send_ |= error.empty();
+}
+
+void AgentCore::On(const Progressed& progressed) { progress_.Note(now(), progressed.heartbeat); }
+
+void AgentCore::On(const StacksCollected& collected) {
+  if (collected.survey != last_survey_) return;
+  state_.set_survey(collected.survey);
+  state_.mutable_stacks()->Assign(collected.stacks.begin(), collected.stacks.end());
+  must_send_ = true;
 }
 
 void AgentCore::On(const StopSignalled& signalled) {
@@ -234,7 +333,7 @@ void AgentCore::On(const StopSignalled& signalled) {
     exit_by_ = std::min(exit_by_, now() + kShortPatience);
     return;
   }
-  SignalWorkers(signalled.signal);
+  SignalWorkers(signalled.signal, signalled.workers_have_it);
   Cause cause = MakeSignalCause(
       Cause::NODE_SIGNALLED, signalled.signal,
       absl::StrCat("ptlaunch on ", config_.node.hostname(), " got ", SignalName(signalled.signal)));
@@ -262,7 +361,7 @@ void AgentCore::StartWaiting() {
 }
 
 void AgentCore::WatchWait() {
-  if (wait_.spare()) return;
+  if (wait_.unlimited()) return;
   const absl::Duration waited = now() - waiting_since_.value_or(now());
   if (waited >= config_.timeouts.join) {
     Leave(MakeCause(Cause::RENDEZVOUS_TIMED_OUT,
@@ -272,7 +371,7 @@ void AgentCore::WatchWait() {
   } else if (link_ != Link::kUp) {
     SayWait();
   } else if (waited >= next_notice_ || waited >= config_.timeouts.join - 2 * kTickInterval) {
-    must_send_ = true;  // The answer says who is missing now.
+    Ping();  // The answer says who is missing now.
   }
 }
 
@@ -280,15 +379,19 @@ void AgentCore::SayWait() {
   const absl::Duration waited = now() - waiting_since_.value_or(now());
   if (waited < next_notice_) return;
   next_notice_ = absl::Floor(waited, kNoticeInterval) + kNoticeInterval;
-  effects_.emplace_back(Say{Printable(absl::StrCat(
-      "waiting for ", WaitSubject(), " (", InSeconds(absl::Floor(waited, absl::Seconds(1))),
-      " so far, giving up at ", InSeconds(config_.timeouts.join), "): ", WaitDetail()))});
+  effects_.emplace_back(
+      Say{Printable(absl::StrCat(
+              "waiting for ", WaitSubject(), " (", InSeconds(absl::Floor(waited, absl::Seconds(1))),
+              " so far, giving up at ", InSeconds(config_.timeouts.join), "): ", WaitDetail())),
+          link_ == Link::kUp ? Say::Scope::kJob : Say::Scope::kNode});
 }
 
 std::string AgentCore::WaitSubject() const {
   if (link_ == Link::kUp) return wait_.subject().empty() ? "the job to start" : wait_.subject();
-  return absl::StrCat(config_.settings.static_ranks() ? "node rank 0" : "the coordinator", " at ",
-                      config_.endpoint);
+  return absl::StrCat(config_.settings.static_ranks() && !config_.standalone_coordinator
+                          ? "node rank 0"
+                          : "the coordinator",
+                      " at ", config_.endpoint);
 }
 
 std::string AgentCore::WaitDetail() const {
@@ -300,10 +403,15 @@ std::string AgentCore::WaitDetail() const {
 void AgentCore::WatchAbsentCoordinator() {
   const absl::Duration away = now() - down_since_;
   if (away < config_.timeouts.redial) return;
-  // A new coordinator would restart the job. With no budget for that, only this one can go on, and
-  // it cannot if its process is gone or a worker has failed.
+  // With no budget, a failed job is over whoever comes back. So is one whose embedded coordinator
+  // has
+  // died, since a node's workers died with it.
   const bool has_budget = state_.ticket().restarts_used() < config_.settings.max_restarts();
-  const bool doomed = link_problem_.refused || state_.has_failure() || stop_cause_;
+  const bool standalone = config_.standalone_coordinator;
+  const std::optional<Cause> failure = KnownFailure();
+  const bool doomed =
+      standalone ? failure && failure->kind() != Cause::NODE_SIGNALLED
+                 : link_problem_.refused || state_.has_failure() || state_.has_stop_cause();
   if ((has_budget || !doomed) && away < config_.timeouts.coordinator_away) {
     if (std::exchange(said_coordinator_is_away_, true)) return;
     effects_.emplace_back(Say{Printable(absl::StrCat(
@@ -311,11 +419,17 @@ void AgentCore::WatchAbsentCoordinator() {
         "); waiting up to ", InSeconds(config_.timeouts.coordinator_away), " for it"))});
     return;
   }
-  const Cause lost = MakeCause(
-      Cause::NODE_LOST, absl::StrCat("the node that hosts the coordinator at ", config_.endpoint,
-                                     " was lost: ", link_problem_.reason));
+  const Cause lost = MakeCause(Cause::NODE_LOST,
+                               absl::StrCat(standalone ? "" : "the node that hosts ",
+                                            "the coordinator at ", config_.endpoint, " was lost",
+                                            away < config_.timeouts.coordinator_away
+                                                ? ""
+                                                : " and did not come back within " +
+                                                      InSeconds(config_.timeouts.coordinator_away),
+                                            ": ", link_problem_.reason));
   // A failure that the coordinator never confirmed may be a mere result of its host's death.
-  Leave(stop_cause_ ? KnownFailure().value_or(lost) : lost, absl::ZeroDuration());
+  Leave(state_.has_stop_cause() || (standalone && doomed) ? failure.value_or(lost) : lost,
+        absl::ZeroDuration());
 }
 
 void AgentCore::Fail(const Cause& cause) {
@@ -326,10 +440,10 @@ void AgentCore::Fail(const Cause& cause) {
   if (signals_sent_.empty()) SignalWorkers(SIGTERM);
 }
 
-void AgentCore::SignalWorkers(int signal) {
+void AgentCore::SignalWorkers(int signal, bool they_have_it) {
   if (!state_.busy() || !signals_sent_.insert(signal).second) return;
   if (!kill_at_) kill_at_ = now() + config_.timeouts.grace;
-  effects_.emplace_back(StopWorkers{signal});
+  effects_.emplace_back(StopWorkers{they_have_it ? 0 : signal});
 }
 
 void AgentCore::Leave(const Cause& cause, absl::Duration patience) {
@@ -344,28 +458,34 @@ void AgentCore::Leave(const Cause& cause, absl::Duration patience) {
 // What ended the generation, as far as this agent knows without a verdict.
 std::optional<Cause> AgentCore::KnownFailure() const {
   // Only the agent's own copy has the evidence.
-  const bool own = state_.has_failure() &&
-                   (!stop_cause_ || stop_cause_->summary() == state_.failure().summary());
-  const std::optional<Cause> cause = own ? state_.failure() : stop_cause_;
-  return cause && !IsFree(*cause) ? cause : std::nullopt;
+  const bool own =
+      state_.has_failure() &&
+      (!state_.has_stop_cause() || state_.stop_cause().summary() == state_.failure().summary());
+  const Cause& cause = own ? state_.failure() : state_.stop_cause();
+  return (own || state_.has_stop_cause()) && !IsFree(cause) ? std::optional(cause) : std::nullopt;
 }
 
 void AgentCore::ExitIfDone() {
-  if (!outcome_ || state_.busy() || (link_ == Link::kUp && now() < exit_by_)) return;
+  // If a standalone coordinator dies now, its successor can learn the verdict only from the agents.
+  const bool stays = link_ == Link::kUp || (config_.standalone_coordinator && state_.has_verdict());
+  if (!outcome_ || state_.busy() || (stays && now() < exit_by_)) return;
   exited_ = true;
   if (!outcome_->has_cause()) {
-    effects_.emplace_back(Say{"the job succeeded", /*verbose_only=*/true});
-    effects_.emplace_back(Exit{});
+    effects_.emplace_back(Say{"the job succeeded", Say::Scope::kVerbose});
+    effects_.emplace_back(Exit{.history = history_.entries()});
     return;
   }
+  const Cause& cause = outcome_->cause();
   const std::optional<Cause> untold = KnownFailure();
-  if (untold && untold->has_rank() && !state_.verdict_seen() &&
-      last_restart_said_ < state_.generation() &&
-      untold->summary() != outcome_->cause().summary()) {
+  if (untold && untold->has_rank() && !state_.has_verdict() &&
+      last_restart_said_ < state_.generation() && untold->summary() != cause.summary()) {
     effects_.emplace_back(Say{DescribeCause(*untold)});
   }
-  effects_.emplace_back(Say{DescribeEnd(outcome_->cause(), outcome_->stopped_ranks())});
-  effects_.emplace_back(Exit{outcome_->cause()});
+  const auto& told = outcome_->history();
+  const bool counted = !told.empty() && told.rbegin()->cause().summary() == cause.summary();
+  const std::string message = DescribeEnd(cause, counted ? *told.rbegin() : v1::Generation());
+  effects_.emplace_back(Say{message, state_.has_verdict() ? Say::Scope::kJob : Say::Scope::kNode});
+  effects_.emplace_back(Exit{cause, message, history_.entries()});
 }
 
 }  // namespace ptlaunch::agent

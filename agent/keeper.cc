@@ -1,10 +1,13 @@
 #include "agent/keeper.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <utility>
@@ -28,11 +31,36 @@ std::vector<pid_t> InheritedProcesses() {
   return pids;
 }
 
+// Passes on the signals that the launcher which started this one sends, one byte each. A zero shows
+// that it is alive. Returns whether it is.
+bool RelayRemote(const Fd& lifeline) {
+  std::array<char, 256> bytes{};
+  const ssize_t size = read(STDIN_FILENO, bytes.data(), bytes.size());
+  for (ssize_t i = 0; i < size; ++i) {
+    if (bytes[i] != 0) std::ignore = write(lifeline.get(), &bytes[i], 1);
+  }
+  return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
 // Returns the agent's wait status. As process 1 of a container, the keeper also reaps for others.
-int ForwardSignalsUntilExit(pid_t agent, const sigset_t& signals) {
+int RelayUntilExit(const Job& job, pid_t agent, const Fd& signals, Fd lifeline) {
+  fcntl(lifeline.get(), F_SETFL, O_NONBLOCK);
+  std::array<pollfd, 2> sources = {
+      {{signals.get(), POLLIN}, {job.remote_patience ? STDIN_FILENO : -1, POLLIN}}};
+  pollfd& remote = sources[1];
   while (true) {
-    const int signal = sigwaitinfo(&signals, nullptr);
-    if (signal > 0 && signal != SIGCHLD) kill(agent, signal);
+    const bool has_deadline = remote.fd >= 0 && *job.remote_patience != absl::InfiniteDuration();
+    const timespec patience = absl::ToTimespec(job.remote_patience.value_or(absl::ZeroDuration()));
+    const int ready =
+        ppoll(sources.data(), sources.size(), has_deadline ? &patience : nullptr, nullptr);
+    if (ready == 0 || (remote.revents != 0 && !RelayRemote(lifeline))) {
+      remote.fd = -1;
+      lifeline.Reset();
+    }
+    for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof(info)) == sizeof(info);) {
+      const auto number = static_cast<char>(info.ssi_signo);
+      if (number != SIGCHLD) std::ignore = write(lifeline.get(), &number, 1);
+    }
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
       if (pid == agent) return status;
@@ -43,12 +71,14 @@ int ForwardSignalsUntilExit(pid_t agent, const sigset_t& signals) {
 void Sweep(const std::vector<pid_t>& spared) {
   constexpr int kRounds = 1000;  // A process in uninterruptible sleep may never go.
   for (int round = 0; round < kRounds; ++round) {
-    while (waitpid(-1, nullptr, WNOHANG) > 0) {
+    pid_t reaped = 0;
+    while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
     }
+    if (reaped < 0) return;
     const std::vector<Process> left = Descendants(spared);
     if (left.empty()) return;
     for (const Process& process : left) kill(process.pid, SIGKILL);
-    absl::SleepFor(absl::Milliseconds(10));
+    absl::SleepFor(absl::Milliseconds(3));
   }
 }
 
@@ -79,9 +109,10 @@ absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& 
     _exit(kExitLauncherFailed);
   }
 
-  const int status = ForwardSignalsUntilExit(pid, signals);
-  if (WIFEXITED(status)) return WEXITSTATUS(status);
+  lifeline->read.Reset();
+  const int status = RelayUntilExit(job, pid, signal_fd, std::move(lifeline->write));
   Sweep(inherited);
+  if (WIFEXITED(status)) return WEXITSTATUS(status);
   WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: job failed: the agent process was killed by ",
                                        SignalName(WTERMSIG(status)), ", and its workers with it\n"))
       .IgnoreError();

@@ -13,7 +13,7 @@
 namespace ptlaunch::agent {
 
 struct KeeperLink {
-  // Becomes readable when the keeper is gone.
+  // Carries one byte for each signal that the keeper gets, and ends when the keeper is gone.
   Fd lifeline;
   // A signalfd for the job's signals, SIGCHLD and SIGWINCH.
   Fd signals;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lib/job/cause.h"
+#include "lib/job/diagnosis.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 
@@ -33,12 +34,24 @@ std::string Quote(std::string_view text, int most_lines) {
 std::string DescribeEvidence(const Cause& cause) {
   const v1::Evidence& evidence = cause.evidence();
   std::string text;
-  if (!evidence.traceback().empty()) {
-    text = absl::StrCat(". Its traceback:", Quote(evidence.traceback(), 60));
+  if (evidence.oom_kills() > 0) {
+    text =
+        absl::StrCat(". Out of memory: the kernel killed ", Count(evidence.oom_kills(), "process"),
+                     " in this node's cgroup",
+                     evidence.memory_limit() > 0
+                         ? absl::StrCat(", whose limit is ", evidence.memory_limit() >> 20, " MiB")
+                         : "");
+  }
+  if (evidence.has_diagnosis()) {
+    absl::StrAppend(&text, ". Stacks, innermost first:", DescribeStacks(evidence.diagnosis(), 12));
+  } else if (!evidence.traceback().empty()) {
+    absl::StrAppend(&text, ". Its traceback:", Quote(evidence.traceback(), 60));
   } else if (!evidence.error_message().empty()) {
-    text = absl::StrCat(". Its error:", Quote(evidence.error_message(), 20));
+    absl::StrAppend(&text, ". Its error:", Quote(evidence.error_message(), 20));
   } else if (!absl::StripAsciiWhitespace(evidence.stderr_tail()).empty()) {
-    text = absl::StrCat(". Its last output:", Quote(evidence.stderr_tail(), 20));
+    absl::StrAppend(&text, ". Its last output:",
+                    Quote(evidence.stderr_tail(),
+                          evidence.stderr_tail().contains("Traceback (most") ? 60 : 20));
   }
   if (!evidence.log_folder().empty()) {
     absl::StrAppend(&text, "\n  Its logs: ",
@@ -49,10 +62,11 @@ std::string DescribeEvidence(const Cause& cause) {
 
 }  // namespace
 
-Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname) {
-  const std::string who =
-      absl::StrCat("rank ", rank, " (", hostname, ", local rank ", exited.local_rank,
-                   exited.pid > 0 ? absl::StrCat(", pid ", exited.pid) : "", ")");
+Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname,
+              const std::string& device) {
+  const std::string who = absl::StrCat(
+      "rank ", rank, " (", hostname, device.empty() ? "" : ", ", device, ", local rank ",
+      exited.local_rank, exited.pid > 0 ? absl::StrCat(", pid ", exited.pid) : "", ")");
   Cause cause;
   if (exited.signal != 0) {
     cause = MakeSignalCause(Cause::WORKER_SIGNALLED, exited.signal,
@@ -67,6 +81,7 @@ Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname)
   }
   cause.set_hostname(hostname);
   cause.set_rank(rank);
+  cause.set_device(device);
   cause.set_local_rank(exited.local_rank);
   return cause;
 }
@@ -75,15 +90,15 @@ std::string DescribeCause(const Cause& cause) {
   return Printable(cause.summary()) + DescribeEvidence(cause);
 }
 
-std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts) {
+std::string DescribeRestart(const v1::Generation& ended, int max_restarts) {
   return absl::StrCat("restarting the job (",
-                      restart.charged()
-                          ? absl::StrCat("restart ", restart.restarts_used(), " of ", max_restarts)
+                      ended.charged()
+                          ? absl::StrCat("restart ", ended.restarts_used(), " of ", max_restarts)
                           : "not counted as a restart",
-                      "): ", DescribeCause(restart.cause()));
+                      "): ", DescribeCause(ended.cause()));
 }
 
-std::string DescribeEnd(const Cause& cause, int stopped_ranks) {
+std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
   std::string text = Printable(cause.summary());
   switch (cause.kind()) {
     case Cause::RENDEZVOUS_TIMED_OUT:
@@ -91,12 +106,17 @@ std::string DescribeEnd(const Cause& cause, int stopped_ranks) {
     case Cause::BAD_SETUP:
       return text;
     case Cause::NODE_SIGNALLED:
+    case Cause::NODE_DRAINED:
+    case Cause::STOP_REQUESTED:
       text.insert(0, "stopped: ");
       break;
     default:
       text.insert(0, "job failed: ");
   }
-  if (stopped_ranks > 0) {
+  if (cause.has_rank() && cause.no_restart()) text += ", which --no-restart-codes lists";
+  if (const int victims = last.failed_ranks() - (cause.has_rank() ? 1 : 0); victims > 0)
+    absl::StrAppend(&text, "; ", Count(victims, "rank"), " failed after it");
+  if (const int stopped_ranks = last.stopped_ranks(); stopped_ranks > 0) {
     absl::StrAppend(&text, "; ", Count(stopped_ranks, cause.has_rank() ? "other rank" : "rank"),
                     stopped_ranks == 1 ? " was stopped" : " were stopped");
   }

@@ -21,13 +21,14 @@ struct WorkerExited {
   bool ok() const { return exit_code == 0 && signal == 0; }
 };
 
-v1::Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname);
+v1::Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname,
+                  const std::string& device);
 
 // What happened, with the evidence.
 std::string DescribeCause(const v1::Cause& cause);
 
-std::string DescribeRestart(const v1::Directive::Restart& restart, int max_restarts);
-std::string DescribeEnd(const v1::Cause& cause, int stopped_ranks);
+std::string DescribeRestart(const v1::Generation& ended, int max_restarts);
+std::string DescribeEnd(const v1::Cause& cause, const v1::Generation& last);
 
 }  // namespace ptlaunch::agent
 

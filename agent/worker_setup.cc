@@ -3,7 +3,9 @@
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "lib/topology/layout.h"
+#include "lib/topology/spec_text.h"
 
 namespace ptlaunch::agent {
 
@@ -15,7 +17,7 @@ std::vector<std::string> WorkerArguments(const Job& job, int local_rank) {
 }
 
 StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_rank,
-                            const std::string& error_file, const std::string& gloo_interface) {
+                            const WorkerPlaces& places) {
   StringMap environment = job.environment;
   const auto set = [&](const std::string& name, const auto& value) {
     environment[name] = absl::StrCat(value);
@@ -35,9 +37,18 @@ StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_
   set("TORCHELASTIC_RESTART_COUNT", ticket.restarts_used());
   set("TORCHELASTIC_MAX_RESTARTS", job.max_restarts);
   set("TORCHELASTIC_USE_AGENT_STORE", ticket.worker_store() ? "False" : "True");
-  set("TORCHELASTIC_ERROR_FILE", error_file);
+  set("TORCHELASTIC_ERROR_FILE", places.error_file);
   if (!job.virtual_devices.empty()) set("CUDA_VISIBLE_DEVICES", job.virtual_devices[local_rank]);
 
+  if (job.task_local_rank) {
+    // A host's tasks together stand for one node.
+    set("LOCAL_RANK", *job.task_local_rank);
+    set("LOCAL_WORLD_SIZE", ticket.host_nproc());
+    set("GROUP_RANK", ticket.host_index());
+    set("GROUP_WORLD_SIZE", ticket.host_count());
+  }
+
+  set("PTLAUNCH_SOCKET", places.socket);
   set("PTLAUNCH_GENERATION", ticket.generation());
   set("PTLAUNCH_HOST_NPROC", ticket.host_nproc());
   set("PTLAUNCH_HOST_RANK", ticket.host_base_rank() + local_rank);
@@ -57,13 +68,18 @@ StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_
   for (const auto& [group, options] : job.nccl) {
     for (const auto& [option, value] : options) set(name(group, "_NCCL_", option), value);
   }
+  topology::Pairs pairs = ToPairs(job.layout);
+  if (ticket.mics_intra_size() != 0)
+    pairs["mics_intra_size"] = absl::StrCat(ticket.mics_intra_size());
+  set("PTLAUNCH_LAYOUT", absl::StrJoin(pairs, " ", absl::PairFormatter("=")));
   set("PTLAUNCH_VIRTUAL_PP", job.layout.virtual_pp);
   set("PTLAUNCH_DATA_SEED", layout->DataSeed());
   set("PTLAUNCH_TENSOR_SEED", layout->TensorSeed(rank));
 
   // The user's own values of these stand.
   environment.try_emplace("NDEV_PER_NODE", absl::StrCat(ticket.host_nproc()));
-  if (!gloo_interface.empty()) environment.try_emplace("GLOO_SOCKET_IFNAME", gloo_interface);
+  if (!places.gloo_interface.empty())
+    environment.try_emplace("GLOO_SOCKET_IFNAME", places.gloo_interface);
   return environment;
 }
 

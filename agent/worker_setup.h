@@ -12,9 +12,14 @@ namespace ptlaunch::agent {
 
 std::vector<std::string> WorkerArguments(const Job& job, int local_rank);
 
-// `gloo_interface` is empty where gloo's own choice is reachable.
+struct WorkerPlaces {
+  std::string error_file;
+  // Empty where gloo's own choice is reachable.
+  std::string gloo_interface;
+  std::string socket;
+};
 StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_rank,
-                            const std::string& error_file, const std::string& gloo_interface);
+                            const WorkerPlaces& places);
 
 }  // namespace ptlaunch::agent
 

@@ -14,13 +14,15 @@
 #include "absl/strings/str_join.h"
 #include "agent/worker_setup.h"
 #include "lib/job/cause.h"
+#include "lib/os/cgroup.h"
 #include "lib/os/process_table.h"
 
 namespace ptlaunch::agent {
 namespace {
 
 constexpr absl::Duration kKillInterval = absl::Milliseconds(50);
-constexpr int kRoundsUntilUnkillable = 200;
+// 20 s, since freeing a large job's GPU and pinned memory takes several.
+constexpr int kRoundsUntilUnkillable = 400;
 
 // "2 processes: 812 (python), 815 (rsync)".
 std::string Describe(const std::vector<Process>& processes) {
@@ -45,11 +47,12 @@ Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
     : context_(std::move(context)),
       ticket_(std::move(ticket)),
       gloo_interface_(std::move(gloo_interface)),
+      socket_(context_.loop, context_.emit),
       leftover_notice_(context_.loop,
                        [this] {
                          context_.output.Say(absl::StrCat("the workers have exited; waiting up to ",
                                                           InSeconds(context_.job.timeouts.grace),
-                                                          " for ", Describe(Descendants())));
+                                                          " for ", Describe(Left())));
                        }),
       kill_again_(context_.loop, [this] { KillAll(); }),
       evidence_deadline_(context_.loop, [this] { Finish({}); }) {}
@@ -63,38 +66,70 @@ void Workers::Start() {
 
 void Workers::SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files) {
   if (phase_ != Phase::kPreparing) return;
-  phase_ = Phase::kRunning;
-  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
-    const absl::Status status =
-        files.ok() ? SpawnOne(local_rank, (*files)[local_rank]) : files.status();
-    if (status.ok()) continue;
-    context_.emit(WorkerExited{.local_rank = local_rank,
-                               .exit_code = kExitCannotExecute,
-                               .start_error = std::string(status.message())});
+  if (!files.ok()) {
+    phase_ = Phase::kRunning;
+    for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank)
+      NotStarted(local_rank, files.status());
+    return Reap();
   }
-  Reap();
+  phase_ = Phase::kForking;
+  files_ = *std::move(files);
+  null_.Reset(open("/dev/null", O_RDWR | O_CLOEXEC));
+  oom_kills_before_ = ReadMemoryEvents().oom_kills;
+  if (context_.preloader.pid() == 0) return TakeOver({});
+  std::vector<SpawnOptions> options;
+  options.reserve(files_.size());
+  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank)
+    options.push_back(OptionsFor(local_rank));
+  context_.preloader.Fork(
+      std::move(options),
+      [self = shared_from_this()](const std::vector<pid_t>& pids) { self->TakeOver(pids); });
 }
 
-absl::Status Workers::SpawnOne(int local_rank, const WorkerFiles& files) {
+SpawnOptions Workers::OptionsFor(int local_rank) const {
   const Job& job = context_.job;
-  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  const WorkerFiles& files = files_[local_rank];
   SpawnOptions options{
       .path = job.program.path,
       .arguments = WorkerArguments(job, local_rank),
-      .stdio = {job.stdin_choice.Has(ticket_.base_rank() + local_rank) ? STDIN_FILENO : null.get(),
+      .stdio = {job.stdin_choice.Has(ticket_.base_rank() + local_rank) ? STDIN_FILENO : null_.get(),
                 files.out ? files.out.get() : STDOUT_FILENO, files.err.get()},
       .open_files = context_.open_files,
   };
   if (!job.cpu_bindings.empty()) options.cpus = job.cpu_bindings[local_rank];
-  for (const auto& [name, value] :
-       WorkerEnvironment(job, ticket_, local_rank, files.error_file, gloo_interface_)) {
+  for (const auto& [name, value] : WorkerEnvironment(
+           job, ticket_, local_rank, {files.error_file, gloo_interface_, socket_.name()})) {
     options.environment.push_back(absl::StrCat(name, "=", value));
   }
-  auto child = Spawn(options);
-  if (!child.ok()) return child.status();
-  const pid_t pid = child->pid;
-  running_.emplace(pid, Worker{local_rank, *std::move(child)});
-  return absl::OkStatus();
+  return options;
+}
+
+// Spawns the workers, unless they have been forked.
+void Workers::TakeOver(const std::vector<pid_t>& forked) {
+  phase_ = Phase::kRunning;
+  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
+    auto child = forked.empty() ? Spawn(OptionsFor(local_rank)) : Child{forked[local_rank]};
+    if (!child.ok()) {
+      NotStarted(local_rank, child.status());
+      continue;
+    }
+    const pid_t pid = child->pid;
+    running_.emplace(pid, Worker{local_rank, *std::move(child), /*stopped=*/stopping_});
+  }
+  files_.clear();
+  null_.Reset();
+  if (!deferred_signal_) return Reap();
+  *deferred_signal_ == SIGKILL ? Kill() : Stop(*deferred_signal_);
+}
+
+void Workers::NotStarted(int local_rank, const absl::Status& error) {
+  context_.emit(WorkerExited{.local_rank = local_rank,
+                             .exit_code = kExitCannotExecute,
+                             .start_error = std::string(error.message())});
+}
+
+std::vector<Process> Workers::Left() const {
+  return Descendants(std::array{context_.preloader.pid()});
 }
 
 void Workers::Reap() {
@@ -104,11 +139,24 @@ void Workers::Reap() {
   while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
     if (const auto worker = running_.extract(pid)) Exited(worker.mapped(), status);
   }
-  if (pid < 0 && errno == ECHILD) {
+  const bool childless = pid < 0 && errno == ECHILD;
+  if (!running_.empty()) return;
+  // A child stays listed until it is reaped here, so a descendant cannot slip through by forking.
+  if (childless || (context_.preloader.pid() != 0 && Left().empty())) {
     CollectEvidence();
-  } else if (running_.empty()) {
+  } else {
     HandleLeftovers();
   }
+}
+
+void Workers::CollectStacks(uint64_t survey) {
+  std::vector<StackCollector::Target> targets(phase_ < Phase::kRunning ? 0 : context_.job.nproc);
+  for (int i = 0; i < std::ssize(targets); ++i) targets[i].rank = ticket_.base_rank() + i;
+  for (const auto& [pid, worker] : running_) targets[worker.local_rank].pid = pid;
+  stacks_.emplace(context_.loop, socket_, std::move(targets), context_.job.hostname,
+                  [this, survey](std::vector<v1::Stack> stacks) {
+                    context_.emit(StacksCollected{survey, std::move(stacks)});
+                  });
 }
 
 void Workers::Exited(const Worker& worker, int wait_status) {
@@ -139,7 +187,9 @@ void Workers::MarkStopped() {
     const auto process = FindProcess(pid);
     worker.stopped = !process || !process->exiting;
   }
-  if (phase_ != Phase::kPreparing) return;
+  if (phase_ != Phase::kPreparing && (phase_ != Phase::kForking || !context_.preloader.Cancel()))
+    return;
+  files_.clear();
   phase_ = Phase::kRunning;
   for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
     context_.emit(WorkerExited{.local_rank = local_rank, .stopped = true});
@@ -148,10 +198,11 @@ void Workers::MarkStopped() {
 
 void Workers::Stop(int signal) {
   MarkStopped();
+  if (phase_ == Phase::kForking) deferred_signal_ = signal == 0 ? SIGTERM : signal;
   for (const auto& [pid, worker] : running_) {
     // A worker that has only just been forked does not lead its group yet.
     if (!SignalAndResume(-pid, signal)) SignalAndResume(pid, signal);
-    if (signal == SIGTERM) terminated_.insert(pid);
+    if (signal == SIGTERM || signal == 0) terminated_.insert(pid);
   }
   Reap();
 }
@@ -163,7 +214,7 @@ void Workers::Forward(int signal) {
 void Workers::HandleLeftovers() {
   if (!std::exchange(leftovers_announced_, true)) leftover_notice_.Start(absl::Seconds(2));
   if (!stopping_) return;
-  for (const Process& process : Descendants()) {
+  for (const Process& process : Left()) {
     if (!terminated_.contains(process.group) && terminated_.insert(-process.pid).second) {
       SignalAndResume(process.pid, SIGTERM);
     }
@@ -172,8 +223,9 @@ void Workers::HandleLeftovers() {
 
 void Workers::Kill() {
   MarkStopped();
+  if (phase_ == Phase::kForking) deferred_signal_ = SIGKILL;
   if (phase_ != Phase::kRunning || kill_rounds_ > 0) return;
-  if (const std::vector<Process> left = Descendants(); !left.empty()) {
+  if (const std::vector<Process> left = Left(); !left.empty()) {
     context_.output.Say(absl::StrCat("killing ", Describe(left)));
   }
   KillAll();
@@ -182,14 +234,14 @@ void Workers::Kill() {
 // Repeats, because a process can fork between the listing and the signal.
 void Workers::KillAll() {
   for (const auto& [pid, worker] : running_) kill(-pid, SIGKILL);
-  const std::vector<Process> left = Descendants();
+  const std::vector<Process> left = Left();
   for (const Process& process : left) kill(process.pid, SIGKILL);
-  if (++kill_rounds_ == kRoundsUntilUnkillable) {
-    context_.output.Say(
-        absl::StrCat("still waiting, though SIGKILL was sent, for ", Describe(left)));
-  }
-  kill_again_.Start(kill_rounds_ < kRoundsUntilUnkillable ? kKillInterval : absl::Seconds(1));
+  kill_again_.Start(kKillInterval);
   Reap();
+  if (phase_ != Phase::kRunning || ++kill_rounds_ < kRoundsUntilUnkillable) return;
+  phase_ = Phase::kGone;
+  kill_again_.Cancel();
+  context_.emit(Unkillable{Describe(left)});
 }
 
 void Workers::CollectEvidence() {
@@ -206,6 +258,13 @@ void Workers::CollectEvidence() {
 
 void Workers::Finish(std::map<int, v1::Evidence> evidence) {
   if (std::exchange(phase_, Phase::kGone) == Phase::kGone) return;
+  if (const MemoryEvents memory = failed_ranks_.empty() ? MemoryEvents() : ReadMemoryEvents();
+      memory.oom_kills > oom_kills_before_) {
+    for (const int local_rank : failed_ranks_) {
+      evidence[local_rank].set_oom_kills(memory.oom_kills - oom_kills_before_);
+      evidence[local_rank].set_memory_limit(memory.limit);
+    }
+  }
   context_.emit(WorkersGone{std::move(evidence)});
 }
 

@@ -6,28 +6,35 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "agent/agent_core.h"
+#include "agent/events.h"
 #include "agent/logs/output.h"
+#include "agent/preloader.h"
+#include "agent/stack_collector.h"
+#include "agent/worker_socket.h"
 #include "lib/job/job.h"
 #include "lib/os/event_loop.h"
+#include "lib/os/process_table.h"
 #include "lib/os/spawn.h"
 
 namespace ptlaunch::agent {
 
-// The processes of one generation on this node. The agent has no other children and is their
-// subreaper, so when it has no child left, nothing of the generation is left.
+// The processes of one generation on this node. The agent is their subreaper, and has no other
+// child than the preloaded process, so when it has none left, nothing of the generation is left.
 //
-// It emits one WorkerExited for each worker and then one WorkersGone.
+// It emits one WorkerExited for each worker and then one WorkersGone, unless it gives up with
+// Unkillable.
 class Workers : public std::enable_shared_from_this<Workers> {
  public:
   struct Context {
     EventLoop& loop;
     const Job& job;
     Output& output;
+    Preloader& preloader;
     rlimit open_files;
     std::function<void(Event)> emit;
   };
@@ -42,6 +49,8 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void Kill();
   // Signals the workers alone, since their children may have no handler.
   void Forward(int signal);
+  void Answer(const AnswerWorker& answer) { socket_.Answer(answer); }
+  void CollectStacks(uint64_t survey);
 
  private:
   struct Worker {
@@ -51,7 +60,10 @@ class Workers : public std::enable_shared_from_this<Workers> {
   };
 
   void SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files);
-  absl::Status SpawnOne(int local_rank, const WorkerFiles& files);
+  SpawnOptions OptionsFor(int local_rank) const;
+  void TakeOver(const std::vector<pid_t>& forked);
+  void NotStarted(int local_rank, const absl::Status& error);
+  std::vector<Process> Left() const;
   void Exited(const Worker& worker, int wait_status);
   void MarkStopped();
   void HandleLeftovers();
@@ -59,12 +71,20 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void CollectEvidence();
   void Finish(std::map<int, v1::Evidence> evidence);
 
-  enum class Phase : uint8_t { kPreparing, kRunning, kCollecting, kGone };
+  enum class Phase : uint8_t { kPreparing, kForking, kRunning, kCollecting, kGone };
 
   Context context_;
   v1::Ticket ticket_;
   std::string gloo_interface_;
   Phase phase_ = Phase::kPreparing;
+  WorkerSocket socket_;
+  std::optional<StackCollector> stacks_;
+  // Until the workers have them.
+  std::vector<WorkerFiles> files_;
+  Fd null_;
+  // A signal that came while they were being forked.
+  std::optional<int> deferred_signal_;
+  int64_t oom_kills_before_ = 0;
   std::map<pid_t, Worker> running_;
   std::set<int> failed_ranks_;
   bool stopping_ = false;

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lib/os/cgroup.h"
 #include "lib/os/fd.h"
 #include "lib/os/spawn.h"
 
@@ -36,19 +37,8 @@ int LimitOf(const std::string& folder) {
 
 std::optional<int> CgroupCpuLimit(const std::string& root) {
   int limit = INT_MAX;
-  const std::string memberships = Read(root + "/proc/self/cgroup");
-  for (const std::string_view line : absl::StrSplit(memberships, '\n')) {
-    const std::vector<std::string_view> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3) continue;
-    const std::vector<std::string_view> controllers = absl::StrSplit(fields[1], ',');
-    if (!fields[1].empty() && !std::ranges::contains(controllers, "cpu")) continue;
-    // A container may see only the end of its path, mounted as the top. The walk reaches that too.
-    std::string folder = absl::StrCat(root, "/sys/fs/cgroup/", fields[1].empty() ? "" : "cpu");
-    for (const std::string_view part : absl::StrSplit(fields[2], '/')) {
-      absl::StrAppend(&folder, "/", part);
-      limit = std::min(limit, LimitOf(folder));
-    }
-  }
+  for (const std::string& folder : CgroupFolders("cpu", root))
+    limit = std::min(limit, LimitOf(folder));
   return limit == INT_MAX ? std::nullopt : std::optional(limit);
 }
 

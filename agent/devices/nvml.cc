@@ -27,11 +27,13 @@ namespace {
 
 using nlohmann::json;
 
+constexpr const char* kLibrary = "libnvidia-ml.so.1";
+
 class Nvml {
  public:
   absl::StatusOr<std::vector<Gpu>> ListGpus() const {
     std::vector<Gpu> gpus;
-    if (library_ == nullptr) return gpus;
+
     nvmlReturn_t code = NVML_CALL(nvmlInit_v2);
     if (code == NVML_ERROR_DRIVER_NOT_LOADED) return gpus;  // Also CUDA's link-time stub says so.
     unsigned count = 0;
@@ -134,12 +136,14 @@ class Nvml {
     return instances;
   }
 
-  void* library_ = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library_ = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
 };
 
 }  // namespace
 
 absl::StatusOr<std::vector<Gpu>> DiscoverGpus(absl::Duration timeout) {
+  // Loading it does not yet touch the driver. Where it is absent, this saves a process.
+  if (dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL) == nullptr) return std::vector<Gpu>();
   const auto answer = CallInChild(
       [] {
         const auto gpus = Nvml().ListGpus();

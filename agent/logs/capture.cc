@@ -49,6 +49,7 @@ bool Capture::ReadOnce() {
     return false;
   }
   const std::string_view data(buffer.data(), size);
+  *route_.progress = true;
   tail_ += Last(data, kTailSize);
   if (tail_.size() > 2 * kTailSize) tail_.erase(0, tail_.size() - kTailSize);
 

@@ -1,6 +1,7 @@
 #ifndef PTLAUNCH_AGENT_LOGS_CAPTURE_H_
 #define PTLAUNCH_AGENT_LOGS_CAPTURE_H_
 
+#include <atomic>
 #include <optional>
 #include <string>
 
@@ -21,6 +22,8 @@ class Capture {
     Console* filtered_file = nullptr;
     // Without one, the console gets the bytes as they come.
     std::optional<std::string> prefix;
+    // Set whenever there is output.
+    std::atomic<bool>* progress = nullptr;
   };
 
   Capture(EventLoop& loop, Fd source, Route route);

@@ -4,10 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <ctime>
-
 #include "absl/strings/str_cat.h"
 #include "agent/logs/error_file.h"
+#include "agent/logs/final_files.h"
 #include "agent/logs/log_file.h"
 
 namespace ptlaunch::agent {
@@ -105,13 +104,10 @@ void Output::Resize() {
   });
 }
 
-void Output::Finish(std::optional<v1::Cause> cause, Task done) {
-  loop_.Post([this, cause = std::move(cause), done = std::move(done)]() mutable {
-    if (cause && !job_.logging.error_file.empty()) {
-      const absl::Status status =
-          WriteFile(job_.logging.error_file, FormatErrorFile(*cause, std::time(nullptr)));
-      if (!status.ok()) Print(Printable(status.message()));
-    }
+void Output::Finish(Ending ending, Task done) {
+  loop_.Post([this, ending = std::move(ending), done = std::move(done)]() mutable {
+    if (const absl::Status status = WriteFinalFiles(job_, ending); !status.ok())
+      Print(Printable(status.message()));
     folder_.CleanUp();
     for (auto& [stream, writer] : writers_) writer.Drain();
     control_.Post(std::move(done));
@@ -140,6 +136,8 @@ absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket)
       out = Connect(ticket, local_rank, Stream::kStdout);
     } else if (PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
       out = Fd(fcntl(err->get(), F_DUPFD_CLOEXEC, 0));
+    } else if (job_.timeouts.hang != absl::ZeroDuration()) {
+      out = Connect(ticket, local_rank, Stream::kStdout);  // To see whether there is any.
     }
     if (!out.ok()) return out.status();
     files.push_back({*std::move(out), *std::move(err), WorkerPath(local_rank, "error.json")});
@@ -165,7 +163,7 @@ bool Output::PassesThrough(int local_rank, Stream stream) const {
 absl::StatusOr<Fd> Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream) {
   const auto [teed, to_file, shown, prefixed] =
       Choose(job_.logging, !attempt_.empty(), local_rank, stream);
-  Capture::Route route;
+  Capture::Route route{.progress = &progress_};
   if (to_file) {
     auto file = OpenLogFile(WorkerPath(local_rank, FileName(stream)),
                             [this](std::string text) { Say(std::move(text)); });

@@ -1,6 +1,7 @@
 #ifndef PTLAUNCH_AGENT_LOGS_OUTPUT_H_
 #define PTLAUNCH_AGENT_LOGS_OUTPUT_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -16,6 +17,7 @@
 #include "agent/logs/console.h"
 #include "agent/logs/console_writer.h"
 #include "agent/logs/log_folder.h"
+#include "lib/job/history.h"
 #include "lib/job/job.h"
 #include "lib/os/event_loop.h"
 #include "proto/messages.pb.h"
@@ -48,8 +50,10 @@ class Output {
   void SetStopping(bool stopping);
   // Call it when the terminal's size has changed.
   void Resize();
-  // Writes the launcher's own error file, and removes temporary files.
-  void Finish(std::optional<v1::Cause> cause, Task done);
+  // Whether a worker has written anything since the last call.
+  bool TakeProgress() { return progress_.exchange(false); }
+  // Writes the final files, and removes temporary ones.
+  void Finish(Ending ending, Task done);
 
  private:
   void Print(const std::string& text);
@@ -71,6 +75,7 @@ class Output {
   std::string attempt_;  // The generation's folder, if files are on.
   std::map<Stream, Console> filtered_files_;
   std::map<std::pair<int, Stream>, Capture> captures_;
+  std::atomic<bool> progress_ = false;
   std::thread thread_;
 };
 

@@ -1,0 +1,53 @@
+#include "agent/logs/final_files.h"
+
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "agent/logs/error_file.h"
+#include "lib/job/json.h"
+#include "lib/os/fd.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+constexpr int kReportVersion = 1;
+
+std::string FormatReport(const Job& job, const Ending& ending) {
+  Json generations = Json::array();
+  for (const v1::Generation& entry : ending.history) generations.push_back(ToJson(entry));
+  return Dump({
+      {"version", kReportVersion},
+      {"job_id", job.rendezvous.job_id},
+      {"written_by", job.hostname},
+      {"exit_code", ending.cause ? ending.cause->exit_code() : 0},
+      {"cause", ending.cause ? ToJson(*ending.cause) : Json()},
+      {"restarts_used", ending.history.empty() ? 0 : ending.history.back().restarts_used()},
+      {"max_restarts", job.max_restarts},
+      {"generations", std::move(generations)},
+  });
+}
+
+// Kubernetes keeps only the last 4096 bytes, which would lose the line that names the cause.
+std::string FitTerminationLog(const std::string& message) {
+  constexpr size_t kHalf = 2000;
+  if (message.size() <= 2 * kHalf) return message;
+  return message.substr(0, kHalf) + "\n  ...\n" + message.substr(message.size() - kHalf);
+}
+
+}  // namespace
+
+absl::Status WriteFinalFiles(const Job& job, const Ending& ending) {
+  const Logging& logging = job.logging;
+  absl::Status status;
+  if (!logging.report_file.empty())
+    status = ReplaceFile(logging.report_file, FormatReport(job, ending));
+  if (!ending.cause) return status;
+  if (!logging.error_file.empty())
+    status.Update(
+        WriteFile(logging.error_file, FormatErrorFile(*ending.cause, std::time(nullptr))));
+  if (!logging.termination_log.empty())
+    status.Update(WriteFile(logging.termination_log, FitTerminationLog(ending.message)));
+  return status;
+}
+
+}  // namespace ptlaunch::agent

@@ -1,0 +1,143 @@
+#include "agent/preloader.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+constexpr absl::Duration kForkPatience = absl::Seconds(20);
+// The interpreter and -u.
+constexpr size_t kInterpreterWords = 2;
+
+bool SendPacket(int socket, std::string data, const std::array<int, 3>* streams) {
+  iovec part{data.data(), data.size()};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(*streams))> control{};
+  if (streams != nullptr) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof(*streams));
+    std::memcpy(CMSG_DATA(header), streams, sizeof(*streams));
+  }
+  // The other side is waiting for exactly this, so a full socket drains at once.
+  pollfd writable{.fd = socket, .events = POLLOUT};
+  return poll(&writable, 1, 2000) == 1 &&
+         sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
+}  // namespace
+
+Preloader::Preloader(EventLoop& loop, const Job& job, rlimit open_files,
+                     std::function<void(std::string)> say)
+    : job_(job),
+      say_(std::move(say)),
+      deadline_(loop, [this] { GiveUp("the preloaded process does not answer"); }) {
+  if (!job.program.preload) return;
+  std::array<int, 2> ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
+  socket_.Reset(ends[0]);
+  const Fd other(ends[1]);
+  SpawnOptions options{.path = job.program.path,
+                       .arguments = job.program.arguments,
+                       .stdio = {other.get(), STDOUT_FILENO, STDERR_FILENO},
+                       .open_files = open_files};
+  options.arguments.insert(
+      options.arguments.begin() + kInterpreterWords,
+      {job.support_folder + "/boot/ptlaunch_preload.py", absl::StrJoin(*job.program.preload, ",")});
+  for (const auto& [name, value] : job.environment)
+    options.environment.push_back(absl::StrCat(name, "=", value));
+  const auto child = socket_ ? Spawn(options) : absl::ErrnoToStatus(errno, "cannot make a socket");
+  if (!child.ok()) {
+    GiveUp(std::string(child.status().message()));
+    return;
+  }
+  pid_ = child->pid;
+  watch_.emplace(loop, socket_.get(), [this] { Receive(); });
+}
+
+void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
+  if (pid_ == 0) return done({});
+  workers_ = std::move(workers);
+  done_ = std::move(done);
+  if (ready_) SendRequest();
+}
+
+bool Preloader::Cancel() {
+  if (!ready_) done_ = nullptr;
+  return !ready_;
+}
+
+void Preloader::SendRequest() {
+  constexpr std::string_view kSeparator("\0", 1);
+  for (const SpawnOptions& worker : workers_) {
+    std::vector<std::string> fields = {absl::StrJoin(worker.cpus, " "),
+                                       absl::StrCat(worker.arguments.size() - kInterpreterWords)};
+    fields.insert(fields.end(), worker.arguments.begin() + kInterpreterWords,
+                  worker.arguments.end());
+    // Only what the preloaded process lacks, so that a packet stays small.
+    for (const std::string& variable : worker.environment) {
+      const auto [name, value] = std::pair<std::string_view, std::string_view>(
+          absl::StrSplit(variable, absl::MaxSplits('=', 1)));
+      if (const auto shared = job_.environment.find(name);
+          shared == job_.environment.end() || shared->second != value)
+        fields.push_back(variable);
+    }
+    if (!SendPacket(socket_.get(), absl::StrJoin(fields, kSeparator), &worker.stdio))
+      return GiveUp("the preloaded process takes no request");
+  }
+  if (!SendPacket(socket_.get(), "go", nullptr))
+    return GiveUp("the preloaded process takes no request");
+  deadline_.Start(kForkPatience);
+}
+
+void Preloader::Receive() {
+  std::array<char, 64 << 10> buffer;
+  const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  if (size < 0 && errno == EAGAIN) return;
+  if (size <= 0) return GiveUp("the preloaded process died");
+  std::string_view text(buffer.data(), size);
+  if (absl::ConsumePrefix(&text, "unsafe ")) return GiveUp(Printable(text));
+  if (text == "ready") {
+    ready_ = true;
+    if (done_) SendRequest();
+    return;
+  }
+  std::vector<pid_t> pids;
+  for (const std::string_view word : absl::StrSplit(text, ' ')) {
+    if (pid_t pid = 0; absl::SimpleAtoi(word, &pid)) pids.push_back(pid);
+  }
+  if (!done_ || pids.size() != workers_.size())
+    return GiveUp("the preloaded process gave a wrong answer");
+  deadline_.Cancel();
+  std::exchange(done_, nullptr)(std::move(pids));
+}
+
+void Preloader::GiveUp(const std::string& reason) {
+  say_(absl::StrCat("warning: starting workers without --preload, because ", reason));
+  if (pid_ != 0) kill(-pid_, SIGKILL);
+  pid_ = 0;
+  deadline_.Cancel();
+  watch_.reset();
+  socket_.Reset();
+  if (done_) std::exchange(done_, nullptr)({});
+}
+
+}  // namespace ptlaunch::agent

@@ -1,0 +1,265 @@
+"""Imports the heavy modules once, and forks the workers of every generation.
+
+Usage: ptlaunch_preload.py MODULES (SCRIPT | -m MODULE) ...
+
+Standard input is a packet socket to the agent. This process sends "ready" or "unsafe REASON". For
+each generation it gets one packet for each worker, with that worker's three streams attached, and
+then "go"; it answers "pids N ...". Fields are separated by NUL.
+"""
+
+from __future__ import annotations
+
+import array
+import builtins
+import contextlib
+import ctypes
+import gc
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import pkgutil
+import runpy
+import signal
+import socket
+import sys
+import threading
+import types
+import warnings
+from typing import Any, NamedTuple
+
+import ptlaunch_stacks
+
+# torch, and what it imports on the way to a first training step.
+USUAL = (
+    "torch",
+    "torch._dynamo",
+    "torch.distributed.tensor",
+    "torch.utils.data",
+    "numpy.random",
+    "encodings.idna",
+)
+# SLURM sends these to every process of a step.
+SHIELDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+PR_SET_PDEATHSIG = 1
+
+
+class Worker(NamedTuple):
+    streams: list[int]
+    cpus: list[int]
+    arguments: list[str]
+    variables: list[str]
+
+
+def import_modules(extra: list[str]) -> str | None:
+    """Returns why forking would be wrong, if it would."""
+    # Without this, a module that asks torch.cuda.is_available() would start CUDA.
+    check = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    ours = check not in os.environ
+    os.environ.setdefault(check, "1")
+    for name in (*USUAL, *extra):
+        try:
+            importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            if name in extra or not isinstance(error, ModuleNotFoundError):
+                return f"importing {name} raised {type(error).__name__}: {error}"
+    if ours:
+        os.environ.pop(check, None)
+    if cuda_has_started():
+        return "a preloaded module initialised CUDA"
+    threads = [thread.name for thread in threading.enumerate()[1:]]
+    if not threads:
+        # Pools that are made for forking, such as OpenBLAS's, end their threads at the first fork.
+        child = fork()
+        if child == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        threads = native_threads()
+    return f"a preloaded module started threads: {', '.join(threads)}" if threads else None
+
+
+def cuda_has_started() -> bool:
+    torch: Any = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return True
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def native_threads() -> list[str]:
+    names = []
+    for task in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/stat") as file:
+            name, fields = file.read().split("(", 1)[1].rsplit(")", 1)
+            exiting = int(fields.split()[6]) & 4
+            if not exiting and not name.startswith("jemalloc"):
+                names.append(name)
+    return names
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Threads were checked for.
+        return os.fork()
+
+
+def receive(link: socket.socket) -> list[Worker]:
+    workers: list[Worker] = []
+    while True:
+        data, attached, flags, _ = link.recvmsg(1 << 20, socket.CMSG_SPACE(12))
+        if not data or flags & (socket.MSG_TRUNC | socket.MSG_CTRUNC):
+            os._exit(1)
+        if data == b"go":
+            return workers
+        cpus, count, *rest = os.fsdecode(data).split("\0")
+        streams = list(array.array("i", attached[0][2]))
+        workers.append(
+            Worker(
+                streams, [int(cpu) for cpu in cpus.split()], rest[: int(count)], rest[int(count) :]
+            )
+        )
+
+
+def serve(link: socket.socket) -> Worker:
+    """Returns only in a worker.
+
+    A middle process forks the workers and exits, which makes them children of the agent.
+    """
+    while True:
+        workers = receive(link)
+        own = None
+        gate, opener = os.pipe()
+        middle = fork()
+        if middle == 0:
+            pids = []
+            for worker in workers:
+                pids.append(fork())
+                if pids[-1] == 0:
+                    own = worker
+                    break
+            else:
+                link.send(" ".join(["pids", *map(str, pids)]).encode())
+                os._exit(0)
+        elif os.waitpid(middle, 0)[1] == 0:
+            os.write(opener, bytes(len(workers)))
+        else:
+            os._exit(1)
+        os.close(opener)
+        if own:
+            os.setsid()
+            if not os.read(gate, 1):
+                os._exit(1)
+            for number, stream in enumerate(own.streams):
+                os.dup2(stream, number)
+        for descriptor in (gate, *(stream for worker in workers for stream in worker.streams)):
+            os.close(descriptor)
+        if own:
+            return own
+
+
+def become(worker: Worker) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if worker.cpus:
+        os.sched_setaffinity(0, worker.cpus)
+    os.environ.update(variable.split("=", 1) for variable in worker.variables)
+    old: Any = sys.stdin
+    fresh = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
+    vars(sys).update(stdin=fresh, __stdin__=fresh)
+    modules: dict[str, Any] = sys.modules
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed()
+    if "torch" in modules:
+        modules["torch"].default_generator.seed()
+    importlib.invalidate_caches()
+    ptlaunch_stacks.register()
+
+
+def first_search_folder(arguments: list[str]) -> str:
+    if arguments[0] == "-m":
+        return os.getcwd()
+    if pkgutil.get_importer(arguments[0]):
+        return os.path.abspath(arguments[0])
+    return os.path.dirname(os.path.realpath(arguments[0]))
+
+
+def run(arguments: list[str]) -> None:
+    """As `python -u ARGUMENTS` would."""
+    module = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    vars(ptlaunch_stacks)["preloader"] = sys.modules["__main__"]  # Its frames are still in use.
+    sys.modules["__main__"] = module
+    if "__mp_main__" in sys.modules:
+        sys.modules["__mp_main__"] = module
+    vars(sys)["orig_argv"] = [sys.executable, "-u", *arguments]
+    run_as_main = vars(runpy)["_run_module_as_main"]
+    sys.argv[:] = arguments
+    try:
+        if arguments[0] == "-m":
+            run_as_main(sys.argv.pop(1))
+        elif pkgutil.get_importer(arguments[0]):
+            run_as_main("__main__", alter_argv=False)
+        else:
+            path = os.path.join(os.getcwd(), arguments[0])
+            machinery = importlib.machinery
+            kind = (
+                machinery.SourcelessFileLoader
+                if path.endswith(".pyc")
+                else machinery.SourceFileLoader
+            )
+            loader = kind("__main__", path)
+            vars(module).update(__file__=path, __cached__=None, __loader__=loader)
+            if path.endswith(".pyc"):
+                code: Any = loader.get_code("__main__")
+            else:
+                code = compile(loader.get_data(path), path, "exec", dont_inherit=True)
+            exec(code, vars(module))
+    except SystemExit:
+        raise
+    except BaseException:
+        # Python prints the error and picks the exit status. This only hides the frames of this file.
+        shown = sys.excepthook
+
+        def without_preloader(
+            kind: type[BaseException], error: BaseException, frames: types.TracebackType | None
+        ) -> None:
+            while frames and frames.tb_frame.f_code.co_filename == __file__:
+                frames = frames.tb_next
+            shown(kind, error.with_traceback(frames), frames)
+
+        sys.excepthook = without_preloader
+        raise
+
+
+def main() -> None:
+    link = socket.socket(fileno=os.dup(0))
+    with open(os.devnull) as null:
+        os.dup2(null.fileno(), 0)
+    extra = [name for name in sys.argv[1].split(",") if name]
+    del sys.argv[:2]
+    safe_path = getattr(sys.flags, "safe_path", False)
+    if not safe_path:
+        sys.path[0] = first_search_folder(sys.argv)
+
+    # Blocked, not ignored, so that the handlers which modules install are kept.
+    signal.pthread_sigmask(signal.SIG_BLOCK, SHIELDED)
+    gc.disable()
+    problem = import_modules(extra)
+    link.send(b"ready" if problem is None else f"unsafe {problem}"[:1000].encode(errors="replace"))
+    if problem is not None:
+        os._exit(0)
+    gc.freeze()  # Or each worker's collector would touch, and so copy, every page.
+    gc.enable()
+
+    worker = serve(link)
+    link.close()
+    become(worker)
+    if not safe_path:
+        sys.path[0] = first_search_folder(worker.arguments)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SHIELDED)
+    run(worker.arguments)
+
+
+main()
