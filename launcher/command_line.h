@@ -14,16 +14,17 @@ namespace ptlaunch {
 struct CommandLine {
   // If it is not empty, the user asked for nothing else.
   std::string help;
-  bool plan = false;  // Otherwise, run.
-                      // From the command line or, failing that, from variables.
+  Command command = Command::kRun;
+  // From the command line or, failing that, from variables.
   FlagValues flags;
-  // The script and its arguments.
+  // The script and its arguments, or another command's.
   std::vector<std::string> program;
 };
 
-// `arguments` leaves out argv[0].
+// `arguments` leaves out argv[0]. Under the name torchrun, no word is a command.
 absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments,
-                                             const StringMap& environment);
+                                             const StringMap& environment,
+                                             bool as_torchrun = false);
 
 }  // namespace ptlaunch
 

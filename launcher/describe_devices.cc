@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "agent/devices/binding.h"
@@ -52,6 +53,15 @@ std::vector<std::string> DeviceIds(const Machine& machine, const std::vector<Dev
   return ids;
 }
 
+// A scheduler's own count stands in where NVML knows no GPU.
+int AllottedGpus(const Machine& machine) {
+  const int listed = static_cast<int>(DeviceIds(machine, FindVisible(machine).devices, 0).size());
+  int counted = 0;
+  const bool unlisted = listed == 0 && !machine.environment.contains(kVisible);
+  return unlisted && absl::SimpleAtoi(machine.Variable("SLURM_GPUS_ON_NODE"), &counted) ? counted
+                                                                                        : listed;
+}
+
 void Bind(FlagReader& flags, const Machine& machine, const std::vector<Device>& visible, Job& job) {
   using enum devices::BindingMode;
   const std::string name =
@@ -86,6 +96,8 @@ void Bind(FlagReader& flags, const Machine& machine, const std::vector<Device>& 
 
 int ReadNproc(FlagReader& flags, const Machine& machine) {
   const std::string kind = absl::AsciiStrToLower(flags.Text("nproc-per-node"));
+  if (!flags.Has("nproc-per-node") && machine.arrangement.fill_gpus)
+    return std::clamp(AllottedGpus(machine), 1, kMaxNproc);
   if (kind == "cpu") return std::min(machine.cpu_count, kMaxNproc);
   if (kind != "auto" && kind != "gpu" && !machine.torch_device_count) {
     if (int64_t number = 0; flags.Has("nproc-per-node") && !ParseInteger(kind, number)) {
@@ -102,13 +114,28 @@ int ReadNproc(FlagReader& flags, const Machine& machine) {
 }
 
 void DescribeDevices(FlagReader& flags, const Machine& machine, Job& job) {
-  const auto [visible, warning] = FindVisible(machine);
+  auto [visible, warning] = FindVisible(machine);
+  std::vector<std::string> ids = DeviceIds(machine, visible, 0);
+  if (const std::optional<int> task = machine.arrangement.task_index) {
+    const bool has_own = ids.size() == 1 || !machine.Variable("SLURM_GPUS_PER_TASK").empty() ||
+                         flags.Switch("virtual-local-rank");
+    job.task_local_rank = has_own ? 0 : *task;
+    if (ids.size() > 1 && machine.Variable("SLURM_GPUS_PER_TASK").empty()) {
+      if (*task >= std::ssize(ids))
+        flags.Warn(absl::StrCat("more tasks than GPUs: this is task ", *task,
+                                " of its host, which shows ", ids.size()));
+      ids = {ids[*task % ids.size()]};
+      if (!visible.empty()) visible = {visible[*task % visible.size()]};
+    }
+  }
+  for (const std::string& id : ids)
+    job.device_names.push_back(absl::ascii_isdigit(id[0]) ? "GPU " + id : id);
   if (!machine.gpus.ok()) flags.Warn(std::string(machine.gpus.status().message()));
   if (!warning.empty()) flags.Warn(warning);
   if (!visible.empty()) job.locality.nvlink_domain = visible.front().gpu->nvlink_domain;
 
   if (flags.Switch("virtual-local-rank")) {
-    job.virtual_devices = DeviceIds(machine, visible, job.nproc);
+    job.virtual_devices = ids.empty() ? DeviceIds(machine, visible, job.nproc) : ids;
     if (std::ssize(job.virtual_devices) < job.nproc) {
       flags.Fail(absl::StrCat("--virtual-local-rank needs a GPU for each of ",
                               Count(job.nproc, "worker"), ", but this node shows ",

@@ -8,11 +8,14 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "launcher/describe_devices.h"
 #include "launcher/describe_layout.h"
 #include "launcher/describe_logging.h"
 #include "launcher/describe_rendezvous.h"
+#include "launcher/endpoint.h"
 #include "lib/os/signals.h"
 #include "lib/topology/fit.h"
 
@@ -34,6 +37,14 @@ Program DescribeProgram(FlagReader& flags, const std::vector<std::string>& words
   if (module) program.arguments.emplace_back("-m");
   if (!no_python && !module) program.script = words.front();
   program.arguments.insert(program.arguments.end(), words.begin(), words.end());
+  bool preload = true;
+  const bool is_switch = ParseSwitch(flags.Text("preload"), preload);
+  if (is_switch && !preload) return program;
+  if (no_python) flags.Refuse("preload", "it needs Python, so it cannot go with --no-python");
+  program.preload.emplace();
+  if (!is_switch)
+    program.preload = absl::StrSplit(absl::StrReplaceAll(flags.Text("preload"), {{" ", ""}}), ',',
+                                     absl::SkipEmpty());
   return program;
 }
 
@@ -51,6 +62,7 @@ Locality ReadLocality(FlagReader& flags, const Machine& machine) {
 
 StdinChoice ReadStdin(FlagReader& flags, const Machine& machine) {
   const std::string text = flags.Text("stdin", machine.stdin_is_terminal ? "all" : "0");
+  if (machine.arrangement.remote) return {};
   if (text == "all" || text == "none") return {.all = text == "all"};
   int rank = 0;
   if (!absl::SimpleAtoi(text, &rank) || rank < 0)
@@ -89,6 +101,39 @@ absl::Duration ReadGrace(FlagReader& flags, const Machine& machine, absl::Durati
 bool ReadWorkerStore(FlagReader& flags, const Machine& machine, const Rendezvous& rendezvous) {
   if (flags.Has("store")) return flags.Choice("store", {"launcher", "worker"}) == "worker";
   return !rendezvous.static_ranks && machine.Variable("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
+}
+
+void ReadFailurePolicy(FlagReader& flags, Job& job) {
+  Timeouts& timeouts = job.timeouts;
+  timeouts.backoff = flags.Seconds("restart-backoff", absl::ZeroDuration());
+  timeouts.hang = flags.Seconds("hang-timeout", absl::ZeroDuration());
+  timeouts.startup = flags.Seconds(
+      "startup-timeout",
+      std::max(timeouts.hang + std::min(5 * timeouts.hang, absl::Minutes(10)), absl::Seconds(30)));
+  if (flags.Has("startup-timeout") && timeouts.hang == absl::ZeroDuration())
+    flags.WarnAbout("startup-timeout", "has no effect without --hang-timeout");
+  const std::string codes = flags.Text("no-restart-codes");
+  for (const std::string_view text : absl::StrSplit(codes, ',', absl::SkipWhitespace())) {
+    int code = 0;
+    if (!absl::SimpleAtoi(text, &code) || code < 1 || code > 255)
+      flags.Refuse("no-restart-codes", "expected exit codes from 1 to 255, as in 2,42");
+    job.no_restart_codes.insert(code);
+  }
+}
+
+// Python finds sitecustomize there, which lets ptlaunch ask for a worker's stack.
+void AddPythonSupport(const Machine& machine, Job& job) {
+  job.environment.erase("PTLAUNCH_SOCKET");
+  job.environment["PTLAUNCH_PYTHON"] = machine.python;
+  if (job.support_folder.contains(':')) return;
+  std::vector<std::string> folders = {job.support_folder + "/boot"};
+  const std::string given = machine.Variable("PYTHONPATH");
+  if (!given.empty()) {
+    for (const std::string_view folder : absl::StrSplit(given, ':')) {
+      if (!folder.ends_with("/lib/ptlaunch/boot")) folders.emplace_back(folder);
+    }
+  }
+  job.environment["PYTHONPATH"] = absl::StrJoin(folders, ":");
 }
 
 void WarnOfIdleSettings(FlagReader& flags, const Job& job) {
@@ -134,6 +179,14 @@ Job DescribeShape(FlagReader& flags, std::span<const config::NcclOption> nccl,
   job.timeouts.grace = ReadGrace(flags, machine, job.timeouts.grace);
   job.worker_store = ReadWorkerStore(flags, machine, job.rendezvous);
   job.nccl = DescribeNccl(flags, job.layout, nccl);
+  job.credentials = machine.credentials;
+  job.support_folder = machine.support_folder;
+  job.in_slurm_step = machine.arrangement.in_slurm_step;
+  // SLURM ends a step whose srun is gone. Over ssh, only silence shows a dead link.
+  if (machine.arrangement.remote)
+    job.remote_patience = job.in_slurm_step ? absl::InfiniteDuration() : 4 * job.timeouts.lease;
+  if (flags.Has("http")) job.http = ReadListenAddress(flags, "http");
+  ReadFailurePolicy(flags, job);
   ReadSignals(flags, machine, job);
   CheckInertSettings(flags, machine);
 
@@ -141,7 +194,8 @@ Job DescribeShape(FlagReader& flags, std::span<const config::NcclOption> nccl,
     flags.Fail(absl::StrCat(Count(job.rendezvous.max_nodes, "node"), " x ", job.nproc,
                             " is over the limit of ", kMaxWorldSize, " ranks"));
   }
-
+  if (job.rendezvous.job_id.size() > 1024) flags.Fail("--rdzv-id is over the limit of 1024 bytes");
+  CheckLayout(flags, job);
   return job;
 }
 
@@ -158,8 +212,11 @@ Job DescribeJob(FlagReader& flags, std::span<const config::NcclOption> nccl,
       RefuseLayout(flags, layout.error());
   }
 
+  AddPythonSupport(machine, job);
   job.environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (job.nproc > 1 && job.environment.try_emplace("OMP_NUM_THREADS", "1").second) {
+  if ((job.nproc > 1 || job.task_local_rank) &&
+      job.environment.try_emplace("OMP_NUM_THREADS", "1").second && !job.logging.quiet &&
+      !job.task_local_rank.value_or(0)) {
     flags.Warn("setting OMP_NUM_THREADS=1 for each worker; set it yourself for more CPU threads");
   }
   return job;

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lib/topology/fit.h"
 #include "lib/topology/layout.h"
 
 namespace ptlaunch {
@@ -57,8 +58,15 @@ topology::Spec DescribeLayout(FlagReader& flags, const Machine& machine) {
   };
   if (spec.mics_hierarchical) spec.devices_per_node = ReadDevicesPerNode(flags, machine);
   if (flags.Has("seed")) spec.seed = flags.WideInteger("seed", 0, 0, kMaxSeed);
-  if (const auto valid = topology::Check(spec); !valid) RefuseLayout(flags, valid.error());
+
   return spec;
+}
+
+void CheckLayout(FlagReader& flags, const Job& job) {
+  if (!flags.status().ok() || topology::Check(job.layout)) return;
+  RefuseLayout(flags, topology::Fit(job.layout, std::vector<topology::Node>(
+                                                    job.rendezvous.max_nodes, {"", job.nproc}))
+                          .error());
 }
 
 void RefuseLayout(FlagReader& flags, const topology::Error& error) {

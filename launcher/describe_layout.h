@@ -15,6 +15,9 @@ namespace ptlaunch {
 topology::Spec DescribeLayout(FlagReader& flags, const Machine& machine);
 
 // Says which file and line the flag at fault came from, if it came from one.
+// Refuses what is wrong for any nodes. Its suggestions take all nodes to be like this one.
+void CheckLayout(FlagReader& flags, const Job& job);
+
 void RefuseLayout(FlagReader& flags, const topology::Error& error);
 
 NcclOptions DescribeNccl(FlagReader& flags, const topology::Spec& spec,

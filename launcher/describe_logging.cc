@@ -79,6 +79,10 @@ Logging DescribeLogging(FlagReader& flags, const Machine& machine) {
       .stderr_filters = SplitFilters(flags.Text("duplicate-stderr-filters")),
       .always_prefix = flags.Has("log-prefix"),
       .error_file = machine.Variable("TORCHELASTIC_ERROR_FILE"),
+      .report_file = flags.Text("report"),
+      .termination_log = machine.termination_log,
+      .quiet = (machine.arrangement.remote || machine.arrangement.in_slurm_step) &&
+               machine.arrangement.is_host == false && !flags.Has("coordinator"),
   };
 
   std::string folder = flags.Text("log-dir");

@@ -13,30 +13,24 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "launcher/endpoint.h"
 
 namespace ptlaunch {
 namespace {
 
 constexpr int kStaticPort = 29500;
-constexpr int kC10dPort = 29400;
-constexpr int kMaxPort = 65535;
-
-struct Endpoint {
-  std::string host;
-  std::optional<int> port;
-};
 
 void ReadNodeCount(FlagReader& flags, Rendezvous& rendezvous) {
   const std::vector<std::string> bounds = absl::StrSplit(flags.Text("nnodes", "1"), ':');
-  int min = 0;
-  int max = 0;
-  if (bounds.size() > 2 || !absl::SimpleAtoi(bounds.front(), &min) ||
-      !absl::SimpleAtoi(bounds.back(), &max) || min < 1 || min > max || max > kMaxNodes) {
+  int64_t min = 0;
+  int64_t max = 0;
+  if (bounds.size() > 2 || !ParseInteger(bounds.front(), min) ||
+      !ParseInteger(bounds.back(), max) || min < 1 || min > max || max > kMaxNodes) {
     return flags.Refuse("nnodes",
                         absl::StrCat("expected N or MIN:MAX, with 1 <= MIN <= MAX <= ", kMaxNodes));
   }
-  rendezvous.min_nodes = min;
-  rendezvous.max_nodes = max;
+  rendezvous.min_nodes = static_cast<int>(min);
+  rendezvous.max_nodes = static_cast<int>(max);
 }
 
 bool ReadIsStatic(FlagReader& flags) {
@@ -49,38 +43,11 @@ bool ReadIsStatic(FlagReader& flags) {
   return backend == "static";
 }
 
-std::string CheckedHost(FlagReader& flags, std::string_view flag, std::string_view host) {
-  host = absl::StripAsciiWhitespace(host);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const bool is_name = !host.empty() && std::ranges::all_of(host, [](char c) {
-    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
-  });
-  if (!is_name && !ParseAddress(std::string(host))) {
-    flags.Refuse(flag, "expected a host name, an IPv4 address or an IPv6 address");
-  }
-  return std::string(host);
-}
-
-Endpoint ParseEndpoint(FlagReader& flags, std::string_view text) {
-  const size_t colon = text.rfind(':');
-  // As in torchrun, the last group of an IPv6 address without brackets is the port, if it can be.
-  const bool bare_ipv6 = !text.starts_with('[') && text.find(':') != colon &&
-                         !ParseAddress(std::string(text.substr(0, colon)));
-  if (colon == std::string_view::npos || text.ends_with(']') || bare_ipv6) {
-    return {CheckedHost(flags, "rdzv-endpoint", text)};
-  }
-  int port = 0;
-  if (!absl::SimpleAtoi(text.substr(colon + 1), &port) || port < 0 || port > kMaxPort) {
-    flags.Refuse("rdzv-endpoint", absl::StrCat("the port must be a number from 0 to ", kMaxPort));
-  }
-  return {CheckedHost(flags, "rdzv-endpoint", text.substr(0, colon)), port};
-}
-
 Endpoint ReadEndpoint(FlagReader& flags, bool is_static) {
   const std::string text(absl::StripAsciiWhitespace(flags.Text("rdzv-endpoint")));
   Endpoint endpoint{"localhost"};
   if (!text.empty()) {
-    endpoint = ParseEndpoint(flags, text);
+    endpoint = ParseEndpoint(flags, "rdzv-endpoint", text);
   } else if (is_static) {
     endpoint.host = CheckedHost(flags, "master-addr", flags.Text("master-addr", kLoopbackAddress));
   } else if (flags.Has("master-addr")) {
@@ -114,6 +81,7 @@ void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
       "keep_alive_interval",
       "keep_alive_max_attempt",
       "is_host",
+      "coordinator_timeout",
       // These tune the store through which torchrun's agents talk, and ptlaunch's do not use one.
       "close_timeout",
       "heartbeat_timeout",
@@ -143,6 +111,7 @@ void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
   read("join_timeout", ParseSeconds, timeouts.join, kSeconds);
   read("last_call_timeout", ParseSeconds, timeouts.last_call, kSeconds);
   read("keep_alive_interval", ParseSeconds, timeouts.heartbeat, kSeconds);
+  read("coordinator_timeout", ParseSeconds, timeouts.coordinator_away, kSeconds);
   int attempts = 3;
   read(
       "keep_alive_max_attempt",
@@ -156,11 +125,28 @@ void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
   }
 }
 
+Rendezvous JoinCoordinator(FlagReader& flags, Rendezvous rendezvous, Timeouts& timeouts) {
+  if (flags.Switch("standalone")) flags.Refuse("coordinator", "it cannot go with --standalone");
+  ReadConf(flags, rendezvous, timeouts);
+  const Endpoint endpoint = ParseEndpoint(flags, "coordinator", flags.Text("coordinator"));
+  rendezvous.endpoint = {endpoint.host, endpoint.port.value_or(kC10dPort)};
+  rendezvous.standalone_coordinator = true;
+  rendezvous.is_host = false;
+  rendezvous.node_rank = flags.Integer("node-rank", 0, INT_MIN, INT_MAX);
+  rendezvous.job_id = flags.Text("rdzv-id");
+  if (rendezvous.job_id.empty())
+    flags.Refuse("coordinator", "it serves many jobs, so name this one with --rdzv-id");
+  if (!flags.Text("local-addr").empty())
+    rendezvous.local_addr = CheckedHost(flags, "local-addr", flags.Text("local-addr"));
+  return rendezvous;
+}
+
 }  // namespace
 
 Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeouts& timeouts) {
   Rendezvous rendezvous;
   ReadNodeCount(flags, rendezvous);
+  if (flags.Has("coordinator")) return JoinCoordinator(flags, rendezvous, timeouts);
   bool standalone = flags.Switch("standalone");
   if (standalone && rendezvous.min_nodes > 1) {
     flags.Refuse("nnodes", "--standalone runs one node; leave out one of the two");
@@ -193,6 +179,7 @@ Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeout
 
   const Endpoint endpoint = ReadEndpoint(flags, rendezvous.static_ranks);
   rendezvous.fixed_store_port = endpoint.port.value_or(0) != 0;
+  if (machine.arrangement.is_host) rendezvous.is_host = machine.arrangement.is_host;
   if (rendezvous.one_node()) {
     const std::string address = ParseAddress(endpoint.host).value_or("");
     rendezvous.endpoint = {IsLoopback(address) ? address : std::string(kLoopbackAddress),
@@ -202,6 +189,8 @@ Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeout
   }
   rendezvous.endpoint = {endpoint.host,
                          endpoint.port.value_or(rendezvous.static_ranks ? kStaticPort : kC10dPort)};
+  rendezvous.port_choices = machine.arrangement.port_choices;
+  if (rendezvous.port_choices > 1) rendezvous.fixed_store_port = false;
   if (rendezvous.endpoint.port == 0) {
     flags.Fail("port 0 picks any free port, which other nodes cannot know; name a port");
   }

@@ -29,9 +29,28 @@ absl::StatusOr<Fd> ConnectToAny(const std::vector<std::string>& addresses, int p
   return first_error;
 }
 
-std::optional<uint64_t> IdentifyAt(const std::vector<std::string>& addresses, int port) {
+std::optional<v1::Identity> IdentifyAt(const Job& job, const std::vector<std::string>& addresses,
+                                       int port) {
   auto connection = ConnectToAny(addresses, port);
-  return connection.ok() ? rpc::Identify(*std::move(connection), kIdentifyTimeout) : std::nullopt;
+  return connection.ok()
+             ? rpc::Identify(*std::move(connection), job.credentials.tls, kIdentifyTimeout)
+             : std::nullopt;
+}
+
+// Where the coordinator may have had to take a later port, finds the one that serves this job.
+absl::StatusOr<Fd> Join(const Job& job, const std::vector<std::string>& addresses) {
+  const Rendezvous& rendezvous = job.rendezvous;
+  const int first = rendezvous.endpoint.port;
+  if (rendezvous.port_choices == 1) return ConnectToAny(addresses, first);
+  for (int port = first; port < first + rendezvous.port_choices; ++port) {
+    auto connection = ConnectToAny(addresses, port);
+    if (absl::IsUnavailable(connection.status())) return connection;
+    if (!connection.ok()) continue;
+    const auto identity =
+        rpc::Identify(*std::move(connection), job.credentials.tls, kIdentifyTimeout);
+    if (identity && identity->job_id() == rendezvous.job_id) return ConnectToAny(addresses, port);
+  }
+  return absl::NotFoundError("the job's coordinator is not listening");
 }
 
 // The endpoint's address if the user gave one of this machine's, so that MASTER_ADDR is as given.
@@ -40,10 +59,13 @@ std::string OwnAddress(const HostPort& endpoint) {
   return address && IsOwnAddress(*address) ? *address : std::string(kLoopbackAddress);
 }
 
-Dialled Host(const Rendezvous& rendezvous) {
+Dialled Host(const Job& job) {
+  const Rendezvous& rendezvous = job.rendezvous;
   const std::string address = OwnAddress(rendezvous.endpoint);
   const int port = rendezvous.endpoint.port;
   auto listener = Listen({rendezvous.one_node() ? address : "", port});
+  for (int i = 1; i < rendezvous.port_choices && absl::IsAlreadyExists(listener.status()); ++i)
+    listener = Listen({"", port + i});
   if (listener.ok()) {
     auto connection = Connect({address, LocalEnd(listener->get()).port}, kConnectTimeout);
     return {*std::move(listener), std::move(connection)};
@@ -52,7 +74,7 @@ Dialled Host(const Rendezvous& rendezvous) {
     return {.connection = absl::FailedPreconditionError(listener.status().message())};
   }
   // Another agent on this machine may have been first. It decides whether this one belongs.
-  const bool is_ptlaunch = IdentifyAt({address}, port).has_value();
+  const bool is_ptlaunch = IdentifyAt(job, {address}, port).has_value();
   if (is_ptlaunch && !rendezvous.one_node()) {
     return {.connection = Connect({address, port}, kConnectTimeout)};
   }
@@ -63,19 +85,21 @@ Dialled Host(const Rendezvous& rendezvous) {
           ", or see who has it with: ss -ltnp 'sport = :", port, "'"))};
 }
 
-Dialled HostOrJoin(const Rendezvous& rendezvous, const std::string& hostname) {
+Dialled HostOrJoin(const Job& job) {
+  const Rendezvous& rendezvous = job.rendezvous;
+  const std::string& hostname = job.hostname;
   const HostPort& endpoint = rendezvous.endpoint;
   if (rendezvous.one_node() ||
       rendezvous.is_host.value_or(absl::EqualsIgnoreCase(endpoint.host, hostname))) {
-    return Host(rendezvous);
+    return Host(job);
   }
   auto addresses = Resolve(endpoint.host);
   if (!addresses.ok() && absl::EqualsIgnoreCase(endpoint.host, hostname)) {
     addresses = std::vector{std::string(kLoopbackAddress)};
   }
   if (!addresses.ok()) return {.connection = addresses.status()};
-  if (!rendezvous.is_host && std::ranges::any_of(*addresses, IsOwnAddress)) return Host(rendezvous);
-  return {.connection = ConnectToAny(*addresses, endpoint.port)};
+  if (!rendezvous.is_host && std::ranges::any_of(*addresses, IsOwnAddress)) return Host(job);
+  return {.connection = Join(job, *addresses)};
 }
 
 // A name that does not resolve, or only to loopback, tells other nodes nothing.
@@ -89,12 +113,12 @@ std::string AdvertisedAddress(const std::string& local_addr) {
 
 }  // namespace
 
-Dialled Dial(const Rendezvous& rendezvous, const std::string& hostname,
-             std::optional<int> own_port) {
+Dialled Dial(const Job& job, std::optional<int> own_port) {
+  const Rendezvous& rendezvous = job.rendezvous;
   Dialled dialled =
       own_port ? Dialled{.connection =
                              Connect({OwnAddress(rendezvous.endpoint), *own_port}, kConnectTimeout)}
-               : HostOrJoin(rendezvous, hostname);
+               : HostOrJoin(job);
   if (!dialled.connection.ok()) return dialled;
   v1::Route& route = dialled.route;
   route.set_coordinator_address(PeerEnd(dialled.connection->get()).host);
@@ -107,11 +131,13 @@ Dialled Dial(const Rendezvous& rendezvous, const std::string& hostname,
   return dialled;
 }
 
-RemoteEndpoint ProbeEndpoint(const HostPort& endpoint) {
+RemoteEndpoint ProbeEndpoint(const Job& job) {
+  const HostPort& endpoint = job.rendezvous.endpoint;
   const auto addresses = Resolve(endpoint.host);
   if (!addresses.ok()) return {};
   if (std::ranges::any_of(*addresses, IsOwnAddress)) return {.is_this_machine = true};
-  return {.coordinator_id = IdentifyAt(*addresses, endpoint.port)};
+  return {.coordinator_id =
+              IdentifyAt(job, *addresses, endpoint.port).transform(&v1::Identity::coordinator_id)};
 }
 
 bool HostnameIsReachable(const std::string& hostname) {

@@ -24,15 +24,14 @@ struct Dialled {
 
 // One attempt. Who hosts is decided afresh, since a name may appear or move between attempts.
 // `own_port` is the port that this node already hosts the coordinator on.
-Dialled Dial(const Rendezvous& rendezvous, const std::string& hostname,
-             std::optional<int> own_port);
+Dialled Dial(const Job& job, std::optional<int> own_port);
 
 // Who answers at the endpoint, if that is another machine's address and a coordinator does.
 struct RemoteEndpoint {
   bool is_this_machine = false;
   std::optional<uint64_t> coordinator_id;
 };
-RemoteEndpoint ProbeEndpoint(const HostPort& endpoint);
+RemoteEndpoint ProbeEndpoint(const Job& job);
 
 // gloo listens on the address of the hostname, or on loopback if that has none. This tells whether
 // other machines could reach it there.

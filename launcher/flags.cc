@@ -15,6 +15,7 @@
 namespace ptlaunch {
 namespace {
 
+using enum Command;
 using enum Flag::Origin;
 
 constexpr std::string_view kSize = "Size";
@@ -24,6 +25,10 @@ constexpr std::string_view kProgram = "What to run";
 constexpr std::string_view kFailure = "Failures and signals";
 constexpr std::string_view kOutput = "Output";
 constexpr std::string_view kDevices = "Devices";
+constexpr std::string_view kClusters = "Clusters";
+constexpr std::string_view kSecurity = "Security";
+constexpr std::string_view kServing = "Serving";
+constexpr unsigned kForAll = kForJobs | kForControl | For(kCoordinator);
 constexpr std::string_view kInert = "Accepted for torchrun's sake";
 
 constexpr auto kFlags = std::to_array<Flag>({
@@ -47,8 +52,9 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"seed", kOurs, "N", kLayout, "The base of the data and tensor seeds (default 1024)"},
     {"config", kOurs, "FILE", kLayout,
      "Flags from YAML or JSON, or the layout from a DeepSpeed or ColossalAI config"},
-    {"json", kPlan, "", kLayout, "For plan: print every rank and group as JSON"},
-    {"svg", kPlan, "FILE", kLayout, "For plan: draw the layout in this file"},
+    {"json", kTypedOnly, "", kOutput, "Print JSON", 0, For(kPlan, kStatus, kStacks)},
+    {"svg", kTypedOnly, "FILE", kOutput, "Draw the layout in this file", 0, For(kPlan)},
+    {"watch", kTypedOnly, "", kOutput, "Refresh every second", 0, For(kStatus)},
 
     {"standalone", kTorchrun, "", kMeeting, "Run on this machine alone, whatever else is set"},
     {"node-rank", kTorchrun, "N", kMeeting,
@@ -60,9 +66,13 @@ constexpr auto kFlags = std::to_array<Flag>({
      "static: you give the node ranks (default). c10d: ptlaunch assigns them"},
     {"rdzv-endpoint", kTorchrun, "HOST[:PORT]", kMeeting,
      "The node that hosts the coordinator (with c10d, default localhost:29400)"},
-    {"rdzv-id", kTorchrun, "ID", kMeeting, "The job's id, the same on every node"},
+    {"rdzv-id", kTorchrun, "ID", kMeeting, "The job's id, the same on every node", 0,
+     kForJobs | kForControl},
     {"rdzv-conf", kTorchrun, "KEY=VALUE,...", kMeeting,
-     "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, is_host"},
+     "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, "
+     "coordinator_timeout, is_host"},
+    {"coordinator", kOurs, "HOST:PORT", kMeeting,
+     "Join a standalone coordinator. Needs --rdzv-id or a scheduler's job id"},
     {"local-addr", kTorchrun, "HOST", kMeeting,
      "Where other nodes reach this one (default: the address that it dials from)"},
     {"switch-label", kOurs, "TEXT", kMeeting,
@@ -70,12 +80,34 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"store", kOurs, "launcher|worker", kMeeting,
      "Who serves PyTorch's store: ptlaunch (default) or rank 0"},
 
+    {"platform", kOurs, "auto|none|slurm|kubernetes", kClusters,
+     "Whose variables give the nodes (default auto)"},
+    {"srun-args", kOurs, "WORDS", kClusters, "More arguments for the srun that ptlaunch starts"},
+    {"hostfile", kOurs, "FILE", kClusters, "Start a node on each of these hosts, over ssh"},
+    {"hosts", kOurs, "LIST", kClusters, "The same, as in a,b or a:4,b:4 or gpu[01-04]"},
+    {"include", kOurs, "FILTER", kClusters, "Use only these hosts or devices, as in a@b:0,2"},
+    {"exclude", kOurs, "FILTER", kClusters, "Use all but these"},
+    {"export", kOurs, "LIST", kClusters, "More variables for the hosts, as NAME or NAME=VALUE"},
+    {"ssh-args", kOurs, "WORDS", kClusters, "More arguments for ssh"},
+    {"ssh-fanout", kOurs, "N", kClusters, "How many hosts to connect to at a time (default 32)"},
+
     {"module", kTorchrun, "", kProgram, "SCRIPT is a module, as for python -m", 'm'},
     {"no-python", kTorchrun, "", kProgram, "SCRIPT is a program to run directly"},
+    {"preload", kOurs, "[=LIST]", kProgram,
+     "Import torch and these modules once, and fork the workers from there"},
     {"stdin", kOurs, "RANK|all|none", kProgram,
      "Who reads standard input (default: all from a terminal, else rank 0)"},
 
     {"max-restarts", kTorchrun, "N", kFailure, "Restarts of the whole job (default 0)"},
+    {"restart-backoff", kOurs, "SECONDS", kFailure,
+     "Wait before a restart; doubles while generations fail within a minute (default 0)"},
+    {"no-restart-codes", kOurs, "LIST", kFailure,
+     "Exit codes that end the job, whatever restarts are left"},
+    {"hang-timeout", kOurs, "SECONDS", kFailure,
+     "Fail a generation that has no output, or no heartbeat, for this long"},
+    {"startup-timeout", kOurs, "SECONDS", kFailure,
+     "How long a new generation may be silent (default: from --hang-timeout)"},
+    {"report", kOurs, "FILE", kFailure, "Write the result and each generation's history as JSON"},
     {"shutdown-timeout", kTorchrun, "SECONDS", kFailure,
      "Time between asking workers to stop and killing them (default 30)"},
     {"signals-to-handle", kTorchrun, "LIST", kFailure,
@@ -102,6 +134,28 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"numa-binding", kTorchrunWithoutVariable, "MODE", kDevices,
      "Keep each worker on CPUs near its GPU: node, socket, exclusive or core-complex"},
 
+    {"token-file", kOurs, "FILE", kSecurity,
+     "The secret that guards the job or the coordinator; or set PTLAUNCH_TOKEN", 0, kForAll},
+    {"coordinator-token-file", kOurs, "FILE", kSecurity,
+     "A standalone coordinator's token, if it is not the job's; or set PTLAUNCH_COORDINATOR_TOKEN",
+     0, kForJobs | kForControl},
+    {"tls-cert", kOurs, "FILE", kSecurity, "For mutual TLS: this machine's certificate", 0,
+     kForAll},
+    {"tls-key", kOurs, "FILE", kSecurity, "Its key", 0, kForAll},
+    {"tls-ca", kOurs, "FILE", kSecurity, "The authority that signed every machine's certificate", 0,
+     kForAll},
+    {"insecure", kOurs, "", kSecurity, "Listen beyond loopback with neither a token nor TLS", 0,
+     For(kCoordinator)},
+
+    {"listen", kOurs, "HOST:PORT", kServing,
+     "Where to serve; :PORT for every interface (default 127.0.0.1:29400)", 0, For(kCoordinator)},
+    {"max-jobs", kOurs, "N", kServing, "Jobs at a time (default 1024)", 0, For(kCoordinator)},
+    {"max-connections", kOurs, "N", kServing, "Connections from one address (default 16384)", 0,
+     For(kCoordinator)},
+    {"http", kOurs, "[HOST:]PORT", kServing,
+     "Serve a status page, /metrics and /healthz (default host 127.0.0.1)", 0,
+     kForJobs | For(kCoordinator)},
+
     {"run-path", kTorchrun, "", kInert, "SCRIPT is a Python file, even with -m or --no-python"},
     {"start-method", kTorchrun, "METHOD", kInert, "No effect: every worker is a new process"},
     {"monitor-interval", kTorchrun, "SECONDS", kInert, "No effect: an exit is noticed at once"},
@@ -112,7 +166,7 @@ constexpr auto kFlags = std::to_array<Flag>({
 }  // namespace
 
 std::string Flag::Variable() const {
-  if (origin == kTorchrunWithoutVariable || origin == kPlan) return "";
+  if (origin == kTorchrunWithoutVariable || origin == kTypedOnly) return "";
   return absl::StrCat(origin == kOurs ? "PTLAUNCH_" : "PET_",
                       absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}})));
 }

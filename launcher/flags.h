@@ -2,18 +2,41 @@
 #ifndef PTLAUNCH_LAUNCHER_FLAGS_H_
 #define PTLAUNCH_LAUNCHER_FLAGS_H_
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 
 namespace ptlaunch {
+
+enum class Command : uint8_t {
+  kRun,
+  kPlan,
+  kCheck,
+  kCoordinator,
+  kStatus,
+  kStacks,
+  kDrain,
+  kStop,
+  kCompletion,
+  kAlias,
+  kRemote
+};
+
+constexpr unsigned For(std::same_as<Command> auto... commands) {
+  return ((1U << std::to_underlying(commands)) | ...);
+}
+inline constexpr unsigned kForJobs = For(Command::kRun, Command::kPlan, Command::kCheck);
+inline constexpr unsigned kForControl =
+    For(Command::kStatus, Command::kStacks, Command::kDrain, Command::kStop);
 
 struct Flag {
   enum class Origin : uint8_t {
@@ -22,8 +45,8 @@ struct Flag {
     kTorchrunWithoutVariable,
     // Has a PTLAUNCH_ variable. It must be spelt out, so it never takes a prefix from torchrun.
     kOurs,
-    // Only for `ptlaunch plan`, and only on its command line.
-    kPlan,
+    // Ours, with no variable and no config key.
+    kTypedOnly,
   };
 
   std::string_view name;  // With hyphens, without the leading two.
@@ -32,6 +55,11 @@ struct Flag {
   std::string_view topic;
   std::string_view help;
   char letter = 0;
+  unsigned commands = kForJobs;
+
+  bool Serves(Command command) const { return (commands & For(command)) != 0; }
+  // Its value, if any, must follow an equals sign.
+  bool value_is_optional() const { return value_name.starts_with("[="); }
 
   bool from_torchrun() const {
     return origin == Origin::kTorchrun || origin == Origin::kTorchrunWithoutVariable;
@@ -75,6 +103,7 @@ class FlagReader {
   void Fail(std::string_view text);
   void Warn(std::string text) { warnings_.push_back(std::move(text)); }
 
+  const FlagValues& values() const { return values_; }
   std::string Location(std::string_view name) const {
     return Has(name) ? Find(name)->location : "";
   }

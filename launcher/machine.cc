@@ -15,17 +15,21 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "agent/devices/cpu_count.h"
 #include "agent/devices/nvml.h"
 #include "lib/os/net.h"
 #include "lib/os/signals.h"
 #include "lib/os/spawn.h"
 #include "lib/os/subprocess.h"
+#include "lib/rpc/tls_check.h"
 
 namespace ptlaunch {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kTerminationLog = "/dev/termination-log";
 
 bool Exists(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -34,19 +38,9 @@ bool IsExecutable(const fs::path& path) {
   return access(path.c_str(), X_OK) == 0 && !fs::is_directory(path, ignored);
 }
 
-std::optional<std::string> FindOnPath(const Machine& machine, const std::string& name) {
-  const std::string folders = machine.Variable("PATH", "/usr/local/bin:/usr/bin:/bin");
-  for (const std::string_view folder : absl::StrSplit(folders, ':')) {
-    fs::path path = fs::path(folder.empty() ? "." : folder) / name;
-    if (IsExecutable(path)) return path;
-  }
-  return std::nullopt;
-}
-
 std::string FindPython(const Machine& machine) {
   if (std::string chosen = machine.Variable("PYTHON_EXEC"); !chosen.empty()) return chosen;
-  std::error_code ignored;
-  const fs::path prefix = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  const fs::path prefix = fs::path(OwnPath()).parent_path().parent_path();
   if ((Exists(prefix / "pyvenv.cfg") || Exists(prefix / "conda-meta")) &&
       IsExecutable(prefix / "bin/python")) {
     return prefix / "bin/python";
@@ -84,6 +78,22 @@ std::optional<std::string> TorchBackend(const std::string& kind, const Machine& 
   return std::nullopt;
 }
 
+std::string TakeToken(FlagReader& flags, Machine& machine, std::string_view flag,
+                      const char* variable) {
+  std::string token = machine.Variable(variable);
+  machine.environment.erase(variable);
+  if (flags.Has(flag)) {
+    const auto content = ReadFile(flags.Text(flag), 4 * kMaxTokenSize);
+    if (!content.ok()) flags.Refuse(flag, content.status().message());
+    token = absl::StripPrefix(content.value_or(""), "\xef\xbb\xbf");
+  }
+  absl::StripAsciiWhitespace(&token);
+  if (flags.Has(flag) && token.empty()) flags.Refuse(flag, "the file is empty");
+  if (token.size() > kMaxTokenSize)
+    flags.Fail(absl::StrCat("a token is at most ", kMaxTokenSize, " bytes"));
+  return token;
+}
+
 std::string RandomUuid() {
   absl::BitGen random;
   const auto bits = [&](int count) { return absl::Uniform<uint64_t>(random) >> (64 - count); };
@@ -93,6 +103,20 @@ std::string RandomUuid() {
 
 }  // namespace
 
+std::optional<std::string> FindOnPath(const Machine& machine, const std::string& name) {
+  const std::string folders = machine.Variable("PATH", "/usr/local/bin:/usr/bin:/bin");
+  for (const std::string_view folder : absl::StrSplit(folders, ':')) {
+    fs::path path = fs::path(folder.empty() ? "." : folder) / name;
+    if (IsExecutable(path)) return path;
+  }
+  return std::nullopt;
+}
+
+std::string OwnPath() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored);
+}
+
 Machine InspectMachine() {
   Machine machine{
       .hostname = Hostname(),
@@ -100,6 +124,8 @@ Machine InspectMachine() {
       .stdin_is_terminal = isatty(STDIN_FILENO) == 1,
       .under_nohup = IsIgnored(SIGHUP),
       .fresh_uuid = RandomUuid(),
+      .support_folder = fs::path(OwnPath()).parent_path().parent_path() / "lib/ptlaunch",
+      .termination_log = access(kTerminationLog, W_OK) == 0 ? kTerminationLog : "",
   };
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::pair<std::string, std::string> variable =
@@ -110,11 +136,30 @@ Machine InspectMachine() {
   return machine;
 }
 
+void InspectCredentials(FlagReader& flags, Machine& machine) {
+  Tokens& tokens = machine.credentials.tokens;
+  tokens.job = TakeToken(flags, machine, "token-file", "PTLAUNCH_TOKEN");
+  tokens.coordinator =
+      TakeToken(flags, machine, "coordinator-token-file", "PTLAUNCH_COORDINATOR_TOKEN");
+  if (tokens.coordinator.empty()) tokens.coordinator = tokens.job;
+
+  if (!flags.Has("tls-cert") && !flags.Has("tls-key") && !flags.Has("tls-ca")) return;
+  const auto path = [&](std::string_view flag) -> std::string {
+    if (flags.Text(flag).empty()) flags.Fail("TLS needs all of --tls-cert, --tls-key and --tls-ca");
+    std::error_code ignored;
+    return fs::absolute(flags.Text(flag), ignored);
+  };
+  machine.credentials.tls = {path("tls-cert"), path("tls-key"), path("tls-ca")};
+  if (const absl::Status status = rpc::CheckTlsFiles(machine.credentials.tls); !status.ok())
+    flags.Fail(status.message());
+}
+
 void InspectDevices(const FlagReader& flags, Machine& machine) {
   const std::string kind = absl::AsciiStrToLower(flags.Text("nproc-per-node"));
   // Without persistence mode a healthy driver can take many seconds. A job that only gets warnings
   // from the answer should not wait long for a sick one.
-  const bool needed = kind == "auto" || kind == "gpu" || flags.Has("numa-binding");
+  const bool needed = kind == "auto" || kind == "gpu" || flags.Has("numa-binding") ||
+                      (kind.empty() && machine.arrangement.fill_gpus);
   machine.gpus = devices::DiscoverGpus(absl::Seconds(needed ? 60 : 10));
   if (kind == "auto" || kind == "cpu") machine.cpu_count = devices::UsableCpuCount();
   if (flags.Has("numa-binding")) machine.cpus = devices::DiscoverCpus(AllowedCpus());

@@ -16,6 +16,19 @@
 
 namespace ptlaunch {
 
+// What a scheduler, or the launcher that started this one, settles beyond the flags.
+struct Arrangement {
+  std::optional<bool> is_host;
+  int port_choices = 1;
+  // With no --nproc-per-node, there is one worker for each GPU.
+  bool fill_gpus = false;
+  // Set where each task of a SLURM step is one worker: the task's place on its host.
+  std::optional<int> task_index;
+  bool in_slurm_step = false;
+  // Standard input and the console belong to the launcher that started this one.
+  bool remote = false;
+};
+
 struct Machine {
   StringMap environment;
   std::string hostname;
@@ -31,6 +44,11 @@ struct Machine {
   bool under_nohup = false;
   // For a job that is given no id.
   std::string fresh_uuid;
+  // lib/ptlaunch of this installation.
+  std::string support_folder;
+  std::string termination_log;
+  Credentials credentials;
+  Arrangement arrangement;
 
   std::string Variable(std::string_view name, std::string_view fallback = "") const {
     const auto entry = environment.find(name);
@@ -39,6 +57,12 @@ struct Machine {
 };
 
 Machine InspectMachine();
+
+// Reads the tokens, which it takes out of the environment, and checks the TLS files.
+void InspectCredentials(FlagReader& flags, Machine& machine);
+
+std::string OwnPath();
+std::optional<std::string> FindOnPath(const Machine& machine, const std::string& name);
 
 // Adds the devices, as far as the flags need them.
 void InspectDevices(const FlagReader& flags, Machine& machine);

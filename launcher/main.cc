@@ -1,36 +1,32 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
-#include "agent/keeper.h"
-#include "agent/logs/log_folder.h"
 #include "launcher/command_line.h"
-#include "launcher/config/load.h"
-#include "launcher/describe_job.h"
+#include "launcher/commands.h"
+#include "launcher/control/command.h"
+#include "launcher/daemon.h"
 #include "launcher/machine.h"
-#include "launcher/node.h"
-#include "launcher/plan_command.h"
+#include "launcher/run_command.h"
 #include "lib/job/cause.h"
 #include "lib/os/fd.h"
-#include "lib/os/spawn.h"
 
 namespace ptlaunch {
 namespace {
 
-void Say(std::string_view text) {
-  WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: ", Printable(text), "\n")).IgnoreError();
-}
-
-int Refuse(const absl::Status& error, int exit_code = kExitBadSetup) {
-  Say(error.message());
-  return exit_code;
+int Finish(const absl::Status& status, int exit_code = kExitBadSetup) {
+  if (status.ok()) return 0;
+  Say(status.message());
+  return absl::IsInvalidArgument(status) ? kExitBadSetup : exit_code;
 }
 
 // Otherwise a socket could take a closed stream's number, and be handed to the workers as theirs.
@@ -40,59 +36,58 @@ void OpenClosedStreams() {
   }
 }
 
-void SayWarnings(const FlagReader& flags) {
-  for (const std::string& warning : flags.warnings()) Say(absl::StrCat("warning: ", warning));
+absl::Status PrintCompletion(const std::vector<std::string>& arguments) {
+  const std::string script = CompletionScript(arguments.size() == 1 ? arguments[0] : "");
+  return script.empty() ? absl::InvalidArgumentError("completion takes bash or zsh")
+                        : WriteAll(STDOUT_FILENO, script);
 }
 
-int Plan(FlagReader& flags, const Job& job) {
-  if (flags.status().ok()) ShowPlan(flags, job);
-  if (!flags.status().ok()) return Refuse(flags.status());
-  SayWarnings(flags);
-  return 0;
+absl::Status MakeAlias(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 1)
+    return absl::InvalidArgumentError("alias takes a folder that comes first on your PATH");
+  std::error_code ignored;
+  std::filesystem::create_directories(arguments[0], ignored);
+  const std::string link = arguments[0] + "/torchrun";
+  if (std::filesystem::read_symlink(link, ignored) == OwnPath() ||
+      symlink(OwnPath().c_str(), link.c_str()) == 0)
+    return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot make ", link));
 }
 
-int Run(const FlagReader& flags, Job job, const Machine& machine) {
-  if (!flags.status().ok()) return Refuse(flags.status());
-  if (const absl::Status status = LocateProgram(machine, job.program); !status.ok()) {
-    if (absl::IsInvalidArgument(status)) return Refuse(status);
-    return Refuse(status, absl::IsNotFound(status) ? kExitNotFound : kExitCannotExecute);
-  }
-  const auto logs = agent::LogFolder::Create(job.logging, job.rendezvous.job_id);
-  if (!logs.ok()) return Refuse(logs.status());
-  SayWarnings(flags);
-  if (logs->kept() && job.logging.temporary) Say(absl::StrCat("writing logs to ", logs->path()));
-
-  const auto exit_code =
-      agent::Keep(job, [&](agent::KeeperLink keeper) { RunNode(job, *logs, std::move(keeper)); });
-  logs->CleanUp();  // The agent has done so, unless it was killed.
-  return exit_code.ok() ? *exit_code : Refuse(exit_code.status(), kExitLauncherFailed);
-}
-
-int Main(const std::vector<std::string>& arguments) {
+int Main(const std::filesystem::path& name, const std::vector<std::string>& arguments) {
   OpenClosedStreams();
+  // Process 1 gets no signal that it has no handler for. The keeper takes over from these.
+  if (getpid() == 1) {
+    for (const int number : {SIGTERM, SIGINT})
+      signal(number, [](int got) { _exit(kExitSignalBase + got); });
+  }
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);  // gRPC's are no news to a user.
   Machine machine = InspectMachine();
-  auto line = ParseCommandLine(arguments, machine.environment);
-  if (!line.ok()) return Refuse(line.status());
-  if (!line->help.empty()) {
-    WriteAll(STDOUT_FILENO, line->help).IgnoreError();
-    return 0;
-  }
+  const bool as_torchrun = name.filename() == "torchrun";
+  auto line = ParseCommandLine(arguments, machine.environment, as_torchrun);
+  if (!line.ok()) return Finish(line.status());
+  if (!line->help.empty()) return Finish(WriteAll(STDOUT_FILENO, line->help));
 
+  const Command command = line->command;
+  if ((For(command) & kForJobs) != 0)
+    return RunJob(*std::move(line), std::move(machine), as_torchrun);
+  if (command == Command::kRemote) return RunRemote();
+  if (command == Command::kCompletion) return Finish(PrintCompletion(line->program));
+  if (command == Command::kAlias) return Finish(MakeAlias(line->program));
   FlagReader flags(line->flags);
-  auto config =
-      flags.Has("config") ? config::Load(flags.Text("config"), machine.python) : config::Config();
-  if (!config.ok()) return Refuse(config.status());
-  line->flags.merge(config->flags);  // Flags and variables keep their values.
-  for (const std::string& warning : config->warnings) flags.Warn(warning);
-  CloseInheritedFilesOnExec();
-  InspectDevices(flags, machine);
-  if (line->plan) return Plan(flags, DescribeShape(flags, config->nccl, machine));
-  return Run(flags, DescribeJob(flags, config->nccl, line->program, machine), machine);
+  InspectCredentials(flags, machine);
+  if (command == Command::kCoordinator && !line->program.empty())
+    flags.Fail("coordinator takes its address as --listen HOST:PORT");
+  if (!flags.status().ok()) return Finish(flags.status());
+  if (command == Command::kCoordinator) return Finish(RunDaemon(flags, machine.credentials));
+  return Finish(control::RunCommand(command, flags, line->program, machine.credentials), 1);
 }
 
 }  // namespace
 }  // namespace ptlaunch
 
-int main(int argc, char** argv) { return ptlaunch::Main({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+  // The libraries' destructors would only add milliseconds.
+  _exit(argc == 0 ? 1 : ptlaunch::Main(argv[0], {argv + 1, argv + argc}));
+}

@@ -14,11 +14,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/agent.h"
+#include "launcher/control/handle.h"
+#include "launcher/control/http_server.h"
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/dial.h"
 #include "launcher/port_router.h"
 #include "lib/job/cause.h"
 #include "lib/job/layout_message.h"
+#include "lib/os/random.h"
 #include "lib/rpc/client.h"
 
 namespace ptlaunch {
@@ -29,17 +32,20 @@ constexpr absl::Duration kLongestBackoff = absl::Seconds(1);
 // The job before this one may still be letting go of the port.
 constexpr absl::Duration kPortPatience = absl::Seconds(2);
 
-uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen(), 1, UINT64_MAX); }
-
 agent::Config MakeAgentConfig(const Job& job) {
   const Rendezvous& rendezvous = job.rendezvous;
-  agent::Config config{.endpoint = rendezvous.endpoint.ToString(), .timeouts = job.timeouts};
+  agent::Config config{.endpoint = rendezvous.endpoint.ToString(),
+                       .timeouts = job.timeouts,
+                       .standalone_coordinator = rendezvous.standalone_coordinator,
+                       .no_restart_codes = job.no_restart_codes,
+                       .device_names = job.device_names};
   config.settings.set_job_id(rendezvous.job_id);
   config.settings.set_min_nodes(rendezvous.min_nodes);
   config.settings.set_max_nodes(rendezvous.max_nodes);
   config.settings.set_max_restarts(job.max_restarts);
   config.settings.set_static_ranks(rendezvous.static_ranks);
   config.settings.set_worker_store(job.worker_store);
+  config.settings.set_hang_timeout_ms(absl::ToInt64Milliseconds(job.timeouts.hang));
   *config.settings.mutable_layout() = ToMessage(job.layout);
   config.node.set_agent_id(RandomId());
   config.node.set_hostname(job.hostname);
@@ -49,6 +55,7 @@ agent::Config MakeAgentConfig(const Job& job) {
   if (job.locality.list_position) config.node.set_list_position(*job.locality.list_position);
   config.node.set_switch_label(job.locality.switch_label);
   config.node.set_nvlink_domain(job.locality.nvlink_domain);
+  config.node.set_wants_history(!job.logging.report_file.empty());
   return config;
 }
 
@@ -62,13 +69,18 @@ class Node {
             loop_, job, config_, logs, std::move(keeper),
             {.send =
                  [this](v1::AgentState state) {
-                   if (client_) client_->Send(std::move(state));
+                   if (client_) {
+                     client_->Send(std::move(state));
+                   } else if (job_.rendezvous.one_node()) {
+                     coordinator_->FromOwnAgent(std::move(state));
+                   }
                  },
              .redial =
                  [this] {
                    if (client_) DialLater();
                  },
              .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
+        handle_(loop_, job.rendezvous.job_id, config_.node.agent_id(), job.credentials.tls),
         redial_(loop_, [this] { StartDialling(); }) {}
 
   int Run() {
@@ -76,6 +88,11 @@ class Node {
       std::packaged_task<bool()> check([this] { return HostnameIsReachable(job_.hostname); });
       hostname_is_reachable_ = check.get_future();
       std::thread(std::move(check)).detach();
+    }
+    if (job_.http && job_.task_local_rank.value_or(0) == 0) {
+      const auto serving = control::ServeHttp(*job_.http, handle_);
+      agent_.output().Say(serving.ok() ? *serving
+                                       : absl::StrCat("warning: ", serving.status().message()));
     }
     StartDialling();
     loop_.Run();
@@ -88,9 +105,8 @@ class Node {
     std::thread([this, own_port, first = !std::exchange(has_dialled_, true),
                  check = hostname_is_reachable_] {
       if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
-      loop_.Post([this, dialled = Dial(job_.rendezvous, job_.hostname, own_port)]() mutable {
-        OnDialled(std::move(dialled));
-      });
+      loop_.Post(
+          [this, dialled = Dial(job_, own_port)]() mutable { OnDialled(std::move(dialled)); });
     }).detach();
   }
 
@@ -98,9 +114,15 @@ class Node {
     if (dialled.listener) Host(std::move(dialled.listener));
     if (!dialled.connection.ok()) return OnDialFailed(dialled.connection.status());
     port_held_since_.reset();
+    handle_.SetCoordinator(PeerEnd(dialled.connection->get()));
     agent_.Post(agent::Connected{std::move(dialled.route)});
+    if (job_.rendezvous.one_node()) {
+      return coordinator_->AttachOwnAgent(job_.credentials.tokens, [this](v1::Directive directive) {
+        OnDirective(std::move(directive));
+      });
+    }
     client_.emplace(
-        loop_, *std::move(dialled.connection),
+        loop_, *std::move(dialled.connection), job_.credentials,
         rpc::Client::Handlers{
             .on_directive = [this](v1::Directive directive) { OnDirective(std::move(directive)); },
             .on_closed = [this] { OnClosed(); }});
@@ -118,6 +140,7 @@ class Node {
         (port_held_since_ && MonotonicNow() - *port_held_since_ >= kPortPatience)) {
       return agent_.Post(agent::CannotGoOn{MakeCause(v1::Cause::BAD_SETUP, reason)});
     }
+    handle_.SetWaiting(absl::StrCat("the coordinator at ", config_.endpoint, ": ", reason));
     agent_.Post(agent::Disconnected{reason, absl::IsNotFound(error)});
     DialLater();
   }
@@ -130,9 +153,9 @@ class Node {
   }
 
   void OnClosed() {
-    agent_.Post(agent::Disconnected{
-        answered_ ? "the connection closed"
-                  : "the port is open, but no ptlaunch coordinator answers there"});
+    agent_.Post(agent::Disconnected{answered_ ? "the connection closed"
+                                              : "the port is open, but no ptlaunch coordinator "
+                                                "answers there, or its TLS settings differ"});
     DialLater();
   }
 
@@ -146,14 +169,22 @@ class Node {
   void Host(Fd listener) {
     const uint64_t id = RandomId();
     coordinator::Coordinator& coordinator = coordinator_.emplace(
-        loop_, coordinator::Config{id, config_.node.agent_id(), config_.settings, job_.timeouts},
-        [this](std::string text) { agent_.output().Say(std::move(text)); });
+        loop_,
+        coordinator::HubConfig{.id = id,
+                               .job = coordinator::Config{.coordinator_id = id,
+                                                          .host = config_.node.agent_id(),
+                                                          .settings = config_.settings,
+                                                          .timeouts = job_.timeouts,
+                                                          .epoch = MonotonicEpoch()},
+                               .token = job_.credentials.tokens.job},
+        job_.credentials.tls, [this](std::string text) { agent_.output().Say(std::move(text)); });
     const PortRouter& router = router_.emplace(
         loop_, std::move(listener),
         [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
         [this](Fd caller) { agent_.store().ServeFromCoordinatorPort(std::move(caller)); });
     agent_.store().ShareCoordinatorPort(router.port());
-    if (!job_.rendezvous.one_node() && job_.rendezvous.is_host) {
+    if (!job_.rendezvous.one_node() && job_.rendezvous.is_host &&
+        job_.rendezvous.port_choices == 1) {
       std::thread([this, id] { WatchForRival(id); }).detach();
     }
   }
@@ -162,7 +193,7 @@ class Node {
   // translated to it. But if two nodes were told, each would wait for the other in silence.
   void WatchForRival(uint64_t own_id) {
     for (; !has_run_; absl::SleepFor(kLongestBackoff)) {
-      const RemoteEndpoint found = ProbeEndpoint(job_.rendezvous.endpoint);
+      const RemoteEndpoint found = ProbeEndpoint(job_);
       if (found.is_this_machine || found.coordinator_id == own_id) return;
       if (!found.coordinator_id || has_run_) continue;
       return agent_.Post(agent::CannotGoOn{MakeCause(
@@ -197,6 +228,7 @@ class Node {
   std::optional<absl::Duration> port_held_since_;
   absl::BitGen random_;
   absl::Duration backoff_ = kFirstBackoff;
+  control::HandleServer handle_;
   Timer redial_;
 };
 

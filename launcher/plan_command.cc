@@ -17,15 +17,16 @@
 namespace ptlaunch {
 
 void ShowPlan(FlagReader& flags, const Job& job) {
+  std::vector<topology::Node> nodes(job.rendezvous.max_nodes);
+  for (size_t i = 0; i < nodes.size(); ++i) nodes[i] = {absl::StrCat("node ", i), job.nproc};
   // As the coordinator would: the most nodes that the layout fits.
-  int count = job.rendezvous.max_nodes;
-  while (count >= job.rendezvous.min_nodes &&
-         !topology::Layout::Create(job.layout, count * job.nproc))
-    --count;
-  if (count < job.rendezvous.min_nodes) count = job.rendezvous.max_nodes;
-  std::vector<topology::Node> nodes(count);
-  for (int i = 0; i < count; ++i) nodes[i] = {absl::StrCat("node ", i), job.nproc};
   auto layout = topology::Fit(job.layout, nodes);
+  while (!layout && std::ssize(nodes) > job.rendezvous.min_nodes) {
+    nodes.pop_back();
+    if (!topology::Layout::Create(job.layout, static_cast<int>(nodes.size()) * job.nproc)) continue;
+    if (auto smaller = topology::Fit(job.layout, nodes)) layout = std::move(smaller);
+  }
+  const int count = static_cast<int>(nodes.size());
   if (!layout) return RefuseLayout(flags, layout.error());
   if (std::string warning = SlowTensorLink(*layout, nodes); !warning.empty())
     flags.Warn(std::move(warning));

@@ -29,8 +29,9 @@ void PortRouter::Route(int fd) {
   if (size < 0 && errno == EAGAIN) return;
   Fd socket = std::move(callers_.at(fd).socket);
   callers_.erase(fd);
-  // HTTP/2 opens with "PRI * HTTP/2.0". A store client opens with an opcode, and all are far lower.
-  if (size == 1) (first == 'P' ? grpc_ : store_)(std::move(socket));
+  // HTTP/2 opens with "PRI * HTTP/2.0", and TLS with 0x16. A store client opens with a lower
+  // opcode.
+  if (size == 1) (first == 'P' || first == 0x16 ? grpc_ : store_)(std::move(socket));
 }
 
 }  // namespace ptlaunch

@@ -20,6 +20,8 @@ struct NcclOption {
 
 struct Config {
   FlagValues flags;
+  // These apply only if a flag or a variable gives --mics-shard-size.
+  FlagValues with_given_shard_size;
   std::vector<NcclOption> nccl;
   std::vector<std::string> warnings;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -34,7 +35,7 @@ bool IsDeepSpeed(const Value& root) {
   };
   // With one of our keys beside it, a stray key must be refused, or ours would be dropped unseen.
   const auto is_ours = [](const Value& value) {
-    return value.key != "seed" && FindFlag(value.key) != nullptr;
+    return value.key == "nccl" || (value.key != "seed" && FindFlag(value.key) != nullptr);
   };
   return std::ranges::any_of(root.children, is_typical) &&
          std::ranges::none_of(root.children, is_ours);
@@ -49,30 +50,33 @@ absl::StatusOr<Config> ReadDeepSpeed(std::string_view path, const Value& root) {
   }
   for (const Value& value : zero.children) {
     if (value.key.starts_with("mics") && !std::ranges::contains(kMicsKeys, value.key)) {
-      return ErrorAt(path, value.line,
-                     absl::StrCat("unknown key ", value.key, DidYouMean(value.key, kMicsKeys)));
+      return ErrorAt(
+          path, value.line,
+          absl::StrCat("unknown key ", value.typed_key, DidYouMean(value.key, kMicsKeys)));
     }
   }
 
   Config config;
   const Value* size = FindSet(zero, kMicsKeys[0]);
+  if (const Value* hierarchical = FindSet(zero, kMicsKeys[1]))
+    config.Set("mics-hierarchical", path, *hierarchical, hierarchical->text);
+  // With DeepSpeed's default of -1 it builds no hierarchy, and needs no particular stage.
+  int64_t shards = 0;
+  const bool is_default =
+      size == nullptr || (ParseInteger(size->text, shards) && shards == topology::kWholeAxis);
+  if (is_default) config.with_given_shard_size = std::exchange(config.flags, {});
   if (size == nullptr) {
-    config.warnings.push_back(absl::StrCat(
-        path, " is a DeepSpeed config that gives no mics_shard_size, so it sets nothing"));
-    return config;
+    config.warnings.push_back(
+        absl::StrCat(path, " is a DeepSpeed config that gives no mics_shard_size"));
+  } else {
+    config.Set("mics-shard-size", path, *size, size->text);
   }
-  config.Set("mics-shard-size", path, *size, size->text);
-  // DeepSpeed's default, with which it builds no hierarchy and needs no particular stage.
-  if (int64_t number = 0; ParseInteger(size->text, number) && number == topology::kWholeAxis)
-    return config;
+  if (is_default) return config;
 
   if (const Value* stage = FindSet(zero, "stage")) {
     if (int64_t number = 0; !ParseInteger(stage->text, number) || number != 3) {
       return ErrorAt(path, stage->line, absl::StrCat("MiCS needs stage 3, not ", stage->text));
     }
-  }
-  if (const Value* hierarchical = FindSet(zero, kMicsKeys[1])) {
-    config.Set("mics-hierarchical", path, *hierarchical, hierarchical->text);
   }
   return config;
 }

@@ -32,8 +32,11 @@ class TreeBuilder : public YAML::EventHandler {
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { Add(mark, anchor, {}); }
 
-  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
+    // To YAML, `true "key":1` is one unquoted word. In JSON it is a missing comma.
+    if (tag == "?" && !open_.empty() && open_.back().in_brackets && text.contains('"'))
+      throw YAML::ParserException(mark, "expected a comma");
     Add(mark, anchor, {.kind = Value::Kind::kScalar, .text = text});
   }
 
@@ -46,12 +49,12 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
-                       YAML::EmitterStyle::value) override {
-    Open(mark, anchor, Value::Kind::kList);
+                       YAML::EmitterStyle::value style) override {
+    Open(mark, anchor, Value::Kind::kList, style);
   }
   void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
-                  YAML::EmitterStyle::value) override {
-    Open(mark, anchor, Value::Kind::kMap);
+                  YAML::EmitterStyle::value style) override {
+    Open(mark, anchor, Value::Kind::kMap, style);
   }
   void OnSequenceEnd() override { Close(); }
   void OnMapEnd() override { Close(); }
@@ -60,6 +63,7 @@ class TreeBuilder : public YAML::EventHandler {
   struct Container {
     YAML::Mark mark;
     YAML::anchor_t anchor;
+    bool in_brackets;
     Value value;
     std::optional<Value> key;
   };
@@ -76,8 +80,9 @@ class TreeBuilder : public YAML::EventHandler {
     for (const Value& child : value.children) Charge(mark, child, depth + 1);
   }
 
-  void Open(const YAML::Mark& mark, YAML::anchor_t anchor, Value::Kind kind) {
-    open_.push_back({mark, anchor, {.kind = kind}});
+  void Open(const YAML::Mark& mark, YAML::anchor_t anchor, Value::Kind kind,
+            YAML::EmitterStyle::value style) {
+    open_.push_back({mark, anchor, style == YAML::EmitterStyle::Flow, {.kind = kind}});
     Charge(mark, open_.back().value, open_.size());
   }
 
@@ -107,6 +112,7 @@ class TreeBuilder : public YAML::EventHandler {
       const std::string_view key = absl::StripAsciiWhitespace(parent.key->text);
       value.key = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
       value.line = parent.key->line;
+      value.typed_key = key;
       parent.key.reset();
     }
     parent.value.children.push_back(std::move(value));

@@ -25,6 +25,7 @@ struct Value {
   int line = 1;
   // In a map: the key, in lower case and with hyphens for underscores.
   std::string key;
+  std::string typed_key;
   std::string text;
   std::vector<Value> children;
 

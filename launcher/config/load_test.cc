@@ -69,16 +69,20 @@ TEST(Config, MistakesNameTheLineAndTheCause) {
            {"tp:2", "f:1: expected KEY: VALUE"},
            {"# nothing", "f:1: the file has no settings"},
            {"config: other.yaml", "f:1: a config file cannot name another"},
-           {"{\"tp\": 2\n\"pp\": 2}", "f:2: expected a comma or }"},
+           {"{\"tp\": 2\n\"pp\": 2}", "f:1: expected a comma"},
            {"{\"tp\": 2},", "unexpected text"},
            {"tp: 2\n---\npp: 2", "a second document"},
            {"{\n\"tp: 2}\n", "f:2: a quote is not closed"},
            {"{ /* open", "f:1: a /* comment is not closed"},
            {"tp: 2\n\x01", "f:2: this is not a text file"},
-           {"nccl:\n  tp:\n    max_cta: 3", "f:3: unknown key max-cta; did you mean max-ctas?"},
+           {"nccl:\n  tp:\n    max_cta: 3", "f:3: unknown key max_cta; did you mean max-ctas?"},
            {"nccl: {tp: {max_ctas: 65}}", "max-ctas must be a whole number from 1 to 64"},
            {"nccl: {tp: {min_ctas: 8, max_ctas: 4}}", "min-ctas is above max-ctas"},
-           {"tp: 2\ntrain_batch_size: 8", "f:2: unknown key train-batch-size"},
+           {"tp: 2\ntrain_batch_size: 8", "f:2: unknown key train_batch_size"},
+           {"{\"role\":null \"tp\":2}", "f:1: expected a comma"},
+           {"{\"nccl\": {}, \"bf16\": {}}", "f:1: unknown key bf16"},
+           {"tp_size: 4", "did you mean tp?"},
+           {"nproc: 4", "did you mean nproc-per-node?"},
        }) {
     EXPECT_THAT(Error(content), HasSubstr(message)) << content;
   }
@@ -106,7 +110,7 @@ TEST(DeepSpeed, AutoSetsNothingAndSaysSo) {
   const auto config = Parse("f", R"({"zero_optimization": {"mics_shard_size": "auto"}})");
   ASSERT_TRUE(config.ok());
   EXPECT_TRUE(config->flags.empty());
-  EXPECT_THAT(config->warnings, ElementsAre(HasSubstr("sets nothing")));
+  EXPECT_THAT(config->warnings, ElementsAre(HasSubstr("gives no mics_shard_size")));
 }
 
 TEST(DeepSpeed, MistakesAreRefused) {

@@ -22,7 +22,7 @@ std::string Underscored(std::string_view key) { return absl::StrReplaceAll(key, 
 absl::Status UnknownKey(std::string_view path, const Value& value,
                         std::span<const std::string_view> known) {
   return ErrorAt(path, value.line,
-                 absl::StrCat("unknown key ", value.key, DidYouMean(value.key, known)));
+                 absl::StrCat("unknown key ", value.typed_key, DidYouMean(value.key, known)));
 }
 
 // Also finds a key that is there twice, where it would be a guess which one was meant.
@@ -47,7 +47,7 @@ absl::StatusOr<std::string> FlagText(std::string_view path, const Flag& flag, co
     return ErrorAt(path, value.line, absl::StrCat(value.key, " has no value"));
   }
   const bool is_conf = flag.name == "rdzv-conf";
-  const bool takes_it = value.kind == Kind::kList ? flag.value_name == "LIST"
+  const bool takes_it = value.kind == Kind::kList ? flag.value_name.contains("LIST")
                                                   : is_conf || flag.value_name == "STREAMS";
   std::vector<std::string> items;
   for (const Value& item : value.children) {
@@ -64,10 +64,11 @@ absl::StatusOr<std::string> FlagText(std::string_view path, const Flag& flag, co
 absl::Status ReadFlag(std::string_view path, const Value& value, Config& config) {
   const std::string_view name = absl::StripPrefix(value.key, "--");
   const Flag* flag = FindFlag(name);
-  if (flag == nullptr || flag->origin == Flag::Origin::kPlan) {
+  if (flag == nullptr || flag->origin == Flag::Origin::kTypedOnly || !flag->Serves(Command::kRun)) {
     std::vector<std::string_view> known = {"version", "nccl"};
     for (const Flag& other : AllFlags()) {
-      if (other.origin != Flag::Origin::kPlan) known.push_back(other.name);
+      if (other.origin != Flag::Origin::kTypedOnly && other.Serves(Command::kRun))
+        known.push_back(other.name);
     }
     return UnknownKey(path, value, known);
   }

@@ -1,0 +1,246 @@
+#include "launcher/remote/fan_out.h"
+
+#include <fcntl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "launcher/remote/line_merger.h"
+#include "launcher/remote/start.h"
+#include "lib/job/cause.h"
+#include "lib/os/signals.h"
+#include "lib/os/spawn.h"
+
+namespace ptlaunch::remote {
+namespace {
+
+constexpr absl::Duration kPulse = absl::Milliseconds(500);
+// After the job's end, for the other nodes' last output, and then for their clean-up.
+constexpr absl::Duration kLinger = absl::Seconds(5);
+constexpr absl::Duration kCleanUp = absl::Seconds(5);
+
+Fd BlockSignals(const Job& job) {
+  std::vector<int> handled = job.stop_signals;
+  handled.insert(handled.end(), job.forwarded_signals.begin(), job.forwarded_signals.end());
+  handled.push_back(SIGCHLD);
+  const sigset_t set = SignalSet(handled);
+  sigprocmask(SIG_BLOCK, &set, nullptr);
+  signal(SIGCHLD, SIG_DFL);
+  signal(SIGPIPE, SIG_IGN);
+  return Fd(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+class Supervisor {
+ public:
+  Supervisor(const Job& job, std::vector<Launch> launches, int width)
+      : job_(job),
+        width_(width),
+        signals_(BlockSignals(job)),
+        open_files_(RaiseOpenFileLimit()),
+        merger_(launches.front().start.marker()),
+        signal_watch_(loop_, signals_.get(), [this] { ReadSignals(); }),
+        pulse_(loop_,
+               [this] {
+                 SendToAll(0);
+                 pulse_.Start(kPulse);
+               }),
+        hang_up_(loop_, [this] { HangUp(); }),
+        give_up_(loop_, [this] { GiveUp(); }) {
+    for (Launch& launch : launches) links_.push_back({std::move(launch)});
+  }
+
+  int Run() {
+    StartMore();
+    pulse_.Start(kPulse);
+    loop_.Run();
+    return exit_code_.value_or(kExitLauncherFailed);
+  }
+
+ private:
+  struct Link {
+    Launch launch;
+    pid_t pid = 0;
+    Fd input;
+    std::string unsent;
+    bool started = false;
+  };
+
+  void StartMore() {
+    while (!exit_code_ && launched_ < links_.size() && connecting_ < width_) {
+      Link& link = links_[launched_++];
+      if (const absl::Status status = Start(link); !status.ok())
+        Fail(kExitLauncherFailed,
+             absl::StrCat("cannot reach ", link.launch.name, ": ", status.message()));
+    }
+    if (running_ == 0) merger_.Drain([this] { loop_.Stop(); });
+  }
+
+  absl::Status Start(Link& link) {
+    std::array<absl::StatusOr<Pipe>, 3> pipes = {MakePipe(), MakePipe(), MakePipe()};
+    for (const auto& pipe : pipes) {
+      if (!pipe.ok()) return pipe.status();
+    }
+    auto& [in, out, err] = pipes;
+    fcntl(in->read.get(), F_SETFL, 0);
+    fcntl(in->write.get(), F_SETFL, O_NONBLOCK);
+    SpawnOptions options{
+        .path = link.launch.path,
+        .arguments = link.launch.arguments,
+        .stdio = {in->read.get(), out->write.get(), err->write.get()},
+        .open_files = open_files_,
+        // Killed, ssh and srun could not tell the far end. The end of their input does.
+        .dies_with_parent = false};
+    for (const auto& [name, value] : job_.environment)
+      options.environment.push_back(absl::StrCat(name, "=", value));
+    const auto child = Spawn(options);
+    if (!child.ok()) return child.status();
+    link.pid = child->pid;
+    link.input = std::move(in->write);
+    link.unsent = Encode(link.launch.start);
+    ++connecting_;
+    ++running_;
+    Flush(link);
+    const auto on_marker = [this, &link](std::string word) {
+      loop_.Post([this, &link, word = std::move(word)] { OnMarker(link, word); });
+    };
+    merger_.Add(std::move(out->read), STDOUT_FILENO, on_marker);
+    merger_.Add(std::move(err->read), STDERR_FILENO, on_marker);
+    return absl::OkStatus();
+  }
+
+  static void Flush(Link& link) {
+    const ssize_t size = write(link.input.get(), link.unsent.data(), link.unsent.size());
+    if (size > 0) link.unsent.erase(0, size);
+  }
+
+  void SendToAll(int signal) {
+    for (Link& link : links_) {
+      if (!link.input) continue;
+      if (signal != 0 || link.unsent.empty()) link.unsent += static_cast<char>(signal);
+      Flush(link);
+    }
+  }
+
+  void OnMarker(Link& link, std::string_view word) {
+    if (int code = 0;
+        absl::ConsumePrefix(&word, kExit) && absl::SimpleAtoi(word, &code) && !exit_code_) {
+      exit_code_ = code;
+      // A node that failed its checks never joined, so nothing else will end the others.
+      hang_up_.Start(link.started && connecting_ == 0 ? kLinger : absl::ZeroDuration());
+    }
+    if (!std::exchange(link.started, true)) --connecting_;
+    if (link.pid != 0) StartMore();
+  }
+
+  void ReadSignals() {
+    for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) == sizeof(info);) {
+      const auto signal = static_cast<int>(info.ssi_signo);
+      if (signal == SIGCHLD) continue;
+      SendToAll(signal);
+      if (!std::ranges::contains(job_.stop_signals, signal)) continue;
+      stop_signal_ = signal;
+      if (connecting_ > 0)
+        Fail(kExitSignalBase + signal,
+             absl::StrCat("stopped: got ", SignalName(signal), " while the nodes were starting"));
+      if (!exit_code_) hang_up_.Start(job_.timeouts.grace + (2 * kLinger));
+    }
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      const auto link = std::ranges::find(links_, pid, &Link::pid);
+      if (link == links_.end()) continue;
+      link->pid = 0;
+      link->input.Reset();
+      const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
+      // Its last markers may still be in the pipe.
+      merger_.Drain(
+          [this, link, code] { loop_.Post([this, link, code] { OnExit(*link, code); }); });
+    }
+  }
+
+  void OnExit(Link& link, int code) {
+    constexpr int kSshFailed = 255;
+    const std::string& name = link.launch.name;
+    const bool decides = link.launch.start.is_host() || running_ == 1;
+    --running_;
+    if (!link.started) {
+      Fail(code == kSshFailed || code == 0 ? kExitNodeLost : code,
+           absl::StrCat(
+               "job failed: cannot start ptlaunch on ", name, ": ", link.launch.arguments[0],
+               " exited with code ", code,
+               code == kExitNotFound ? "; it must be installed at the same path there" : ""));
+    } else if (decides && stop_signal_) {
+      Fail(kExitSignalBase + *stop_signal_,
+           absl::StrCat("stopped: got ", SignalName(*stop_signal_)));
+    } else if (decides && job_.rendezvous.standalone_coordinator && code != kSshFailed) {
+      if (!exit_code_) exit_code_ = code;
+    } else if (decides) {
+      Fail(kExitNodeLost, absl::StrCat("job failed: lost ", name, " before the job had ended"));
+    } else if (code == kSshFailed && !exit_code_) {
+      merger_.Say(absl::StrCat("lost the connection to ", name));
+    }
+    StartMore();
+  }
+
+  void Fail(int code, const std::string& message) {
+    if (exit_code_) return;
+    exit_code_ = code;
+    merger_.Say(Printable(message));
+    HangUp();
+  }
+
+  void HangUp() {
+    for (Link& link : links_) {
+      link.input.Reset();
+      if (link.pid != 0 && !link.started) kill(link.pid, SIGTERM);
+    }
+    give_up_.Start(kCleanUp);
+  }
+
+  void GiveUp() {
+    const auto kill_all = [this] {
+      for (const Link& link : links_) {
+        if (link.pid != 0) kill(link.pid, SIGKILL);
+      }
+    };
+    // A slow reader may be all that holds a link up. It gets its output, unless the user said stop.
+    if (!stop_signal_) return merger_.Drain([this, kill_all] { loop_.Post(kill_all); });
+    kill_all();
+    if (!exit_code_) exit_code_ = kExitSignalBase + *stop_signal_;
+    loop_.Stop();
+  }
+
+  const Job& job_;
+  int width_;
+  Fd signals_;
+  rlimit open_files_;
+  EventLoop loop_;
+  LineMerger merger_;
+  std::vector<Link> links_;
+  size_t launched_ = 0;
+  int connecting_ = 0;
+  int running_ = 0;
+  std::optional<int> exit_code_;
+  std::optional<int> stop_signal_;
+
+  ReadWatch signal_watch_;
+  Timer pulse_;
+  Timer hang_up_;
+  Timer give_up_;
+};
+
+}  // namespace
+
+void FanOut(const Job& job, std::vector<Launch> launches, int width) {
+  Supervisor supervisor(job, std::move(launches), width);
+  _exit(supervisor.Run());
+}
+
+}  // namespace ptlaunch::remote

@@ -1,0 +1,28 @@
+#ifndef PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_H_
+#define PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_H_
+
+#include <string>
+#include <vector>
+
+#include "lib/job/job.h"
+#include "proto/remote.pb.h"
+
+namespace ptlaunch::remote {
+
+// One process that leads to one or more nodes: an ssh, or an srun.
+struct Launch {
+  // For messages.
+  std::string name;
+  std::string path;
+  std::vector<std::string> arguments;
+  v1::RemoteStart start;
+};
+
+// Starts the launches, at most `width` before their nodes answer. It merges their output, passes
+// signals on, and ends the process with the job's exit code. The nodes end when it does, however it
+// does.
+[[noreturn]] void FanOut(const Job& job, std::vector<Launch> launches, int width);
+
+}  // namespace ptlaunch::remote
+
+#endif  // PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_H_

@@ -1,0 +1,32 @@
+// The commands that start a job's nodes from one place.
+#ifndef PTLAUNCH_LAUNCHER_REMOTE_LAUNCHES_H_
+#define PTLAUNCH_LAUNCHER_REMOTE_LAUNCHES_H_
+
+#include <span>
+#include <vector>
+
+#include "launcher/flags.h"
+#include "launcher/machine.h"
+#include "launcher/platform/hostfile.h"
+#include "launcher/platform/inference.h"
+#include "launcher/remote/fan_out.h"
+
+namespace ptlaunch::remote {
+
+// From --hostfile or --hosts and the filters. Empty if the job has neither, or on an error.
+platform::Hosts ReadHosts(FlagReader& flags);
+
+// The flags that all of these hosts share.
+platform::Inference InferFromHosts(FlagReader& flags, const platform::Hosts& hosts,
+                                   const Machine& machine);
+
+std::vector<Launch> SshLaunches(FlagReader& flags, const platform::Hosts& hosts,
+                                const Machine& machine, const v1::RemoteStart& shared);
+
+// One task on each node of each component.
+Launch SrunLaunch(FlagReader& flags, std::span<const int> nodes, const Machine& machine,
+                  v1::RemoteStart start);
+
+}  // namespace ptlaunch::remote
+
+#endif  // PTLAUNCH_LAUNCHER_REMOTE_LAUNCHES_H_
