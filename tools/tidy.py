@@ -25,7 +25,7 @@ def fingerprint(source: str, flags: list[str], toolchain: Path) -> str:
 
 def check(source: str, toolchain: Path, cache: Path) -> bool:
     flags = ["-std=c++23", "-DNDEBUG", "-I.", "-Ibazel-bin", f"-isystem{toolchain}/include"]
-    flags.append(f"-isystem{toolchain}/targets/x86_64-linux/include")
+    flags += ["-Ilib/worker/include", f"-isystem{toolchain}/targets/x86_64-linux/include"]
     passed = cache / fingerprint(source, flags, toolchain)
     if passed.exists():
         return True

@@ -1,0 +1,216 @@
+"""The time to a DDP step: from a cold start, after a rank is killed, and after a node is lost."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+from measure import (
+    ENV,
+    LOOPBACK,
+    PTLAUNCH,
+    ROOT,
+    TORCHRUN,
+    Command,
+    Row,
+    await_value,
+    free_port,
+    kill_tree,
+    running,
+)
+from overhead import EIGHT, seconds
+
+PRELOAD = [PTLAUNCH, "--preload"]
+# By default, torchrun's restarts often read the last attempt's keys and fail.
+OWN_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+GIVE_UP = 90
+
+
+class Steps:
+    def __init__(self, folder: str) -> None:
+        self.path = Path(folder, "steps")
+        self.path.touch()
+        self.script = [ROOT / "bench/step.py", self.path]
+
+    def first(
+        self, wanted: Callable[[float, int, int], bool], limit: float = 180
+    ) -> tuple[float, int]:
+        """The time and pid of the first step that is wanted."""
+
+        def find() -> tuple[float, int] | None:
+            rows = [line.split() for line in self.path.read_text().split("\n")[:-1]]
+            return next(
+                ((float(t), int(p)) for t, p, w in rows if wanted(float(t), int(p), int(w))), None
+            )
+
+        return await_value(find, limit)
+
+
+@contextlib.contextmanager
+def steps() -> Iterator[Steps]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Steps(folder)
+
+
+def c10d(nnodes: str, nproc: int, host: str = "127.0.0.1") -> list[object]:
+    return [
+        "--nnodes",
+        nnodes,
+        "--nproc-per-node",
+        nproc,
+        "--max-restarts",
+        20,
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        f"{host}:{free_port()}",
+    ]
+
+
+def cold_start(_: Path) -> Iterator[Row]:
+    def sample(launcher: Command) -> float:
+        start = time.monotonic()
+        with steps() as log, running([*launcher, *c10d("1", 8), *LOOPBACK, *log.script]):
+            return log.first(lambda *_: True)[0] - start
+
+    ours, theirs = zip(*[(sample(PRELOAD), sample([TORCHRUN])) for _ in range(3)], strict=True)
+    yield Row(
+        "Cold start to first step, 8 workers, --preload",
+        "s",
+        median(ours),
+        "torchrun",
+        median(theirs),
+        3,
+    )
+
+
+def after_a_killed_rank(launcher: Command, env: dict[str, str]) -> float:
+    def sample() -> float:
+        nonlocal pid
+        time.sleep(0.5)
+        start = time.monotonic()
+        os.kill(pid, signal.SIGKILL)
+        stepped, pid = log.first(lambda at, by, _: at > start and by != pid, GIVE_UP)
+        return stepped - start
+
+    with steps() as log, running([*launcher, *c10d("1", 4), *LOOPBACK, *log.script], env):
+        pid = log.first(lambda *_: True)[1]
+        return median(sample() for _ in range(5))
+
+
+def rank_killed(_: Path) -> Iterator[Row]:
+    theirs = after_a_killed_rank([TORCHRUN], OWN_STORE)
+    yield Row(
+        "Rank killed to next step, 4 workers, --preload",
+        "s",
+        after_a_killed_rank(PRELOAD, {}),
+        "torchrun",
+        theirs,
+        25,
+    )
+    yield Row(
+        "Rank killed to next step, 4 workers",
+        "s",
+        after_a_killed_rank([PTLAUNCH], {}),
+        "torchrun",
+        theirs,
+        1,
+    )
+
+
+def after_a_lost_node(
+    first: Command, second: Command, lose: Callable[[int], object], env: dict[str, str]
+) -> float:
+    """GIVE_UP, which flatters the launcher, if the survivor has taken no step by then."""
+    with (
+        steps() as log,
+        running([*first, *log.script], env),
+        running([*second, *log.script], env) as victim,
+    ):
+        log.first(lambda _, __, world: world == 4)
+        start = time.monotonic()
+        lose(victim.pid)
+        try:
+            return log.first(lambda at, _, world: at > start and world == 2, GIVE_UP)[0] - start
+        except TimeoutError:
+            print(f"{first}: no step within {GIVE_UP} s", file=sys.stderr)
+            return GIVE_UP
+
+
+def node_killed(_: Path) -> Iterator[Row]:
+    def sample(launcher: Command) -> float:
+        command = [*launcher, *c10d("1:2", 2), *LOOPBACK, "--rdzv-conf"]
+        return after_a_lost_node([*command, "is_host=1"], [*command, "is_host=0"], kill_tree, {})
+
+    ours, theirs = zip(*[(sample(PRELOAD), sample([TORCHRUN])) for _ in range(3)], strict=True)
+    yield Row(
+        "Node killed to next step, --preload", "s", median(ours), "torchrun", median(theirs), 8
+    )
+
+
+def link_cut(_: Path) -> Iterator[Row]:
+    if os.geteuid() != 0:
+        print("link_cut: not run, because network namespaces need root", file=sys.stderr)
+        return
+    rig = ROOT / "tests/rigs/cluster"
+
+    def sample(launcher: Command) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            env = ENV | {"CLUSTER_DIR": f"{folder}/cluster", "GLOO_SOCKET_IFNAME": "eth0"}
+            command = [*launcher, *c10d("1:2", 2, "node1")]
+            subprocess.run([rig, "up", "2"], env=env, check=True)
+            try:
+                return after_a_lost_node(
+                    [rig, "on", "node1", *command],
+                    [rig, "on", "node2", *command],
+                    lambda _: subprocess.run([rig, "crash", "node2"], env=env, check=True),
+                    env,
+                )
+            finally:
+                subprocess.run([rig, "down"], env=env, check=True)
+
+    yield Row(
+        "Link cut to next step, --preload (one run)",
+        "s",
+        sample(PRELOAD),
+        "torchrun",
+        sample([TORCHRUN]),
+    )
+
+
+def ft_launcher(peers: Path) -> Iterator[Row]:
+    venv = peers / "ft_launcher"
+    program = venv / "bin/ft_launcher"
+    if not program.exists():
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", venv],
+            check=True,
+        )
+        subprocess.run(
+            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"],
+            check=False,
+        )
+    try:
+        theirs = median(
+            seconds([program, *c10d("1", 8), *LOOPBACK, "--no-python", "true"]) for _ in range(3)
+        )
+        ours = median(seconds([PTLAUNCH, *EIGHT, "true"]) for _ in range(11))
+        yield Row(
+            "Launch and reap 8 no-op workers", "ms", 1000 * ours, "ft_launcher", 1000 * theirs
+        )
+        theirs = after_a_killed_rank([program], {})
+        yield Row(
+            "Rank killed to next step, 4 workers, --preload",
+            "s",
+            after_a_killed_rank(PRELOAD, {}),
+            "ft_launcher",
+            theirs,
+        )
+    except (OSError, RuntimeError) as error:
+        print(f"ft_launcher does not run here: {error!r}", file=sys.stderr)

@@ -1,0 +1,17 @@
+"""Lets `pip install` of a checkout or a git URL build the wheel. It needs a conda client, as ./dev does."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
+) -> str:
+    try:
+        subprocess.run(["./dev", "package"], check=True)
+    finally:
+        subprocess.run(["./dev", "bazel", "shutdown"], check=False)
+    (wheel,) = Path("dist/packages").glob("*.whl")
+    shutil.copy(wheel, wheel_directory)
+    return wheel.name
