@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import PTLAUNCH, Run, free_port  # noqa: E402
+from hosts import Hosts  # noqa: E402
 
 
 class Launcher:
@@ -73,3 +74,16 @@ def launch(tmp_path):
 @pytest.fixture
 def port():
     return free_port()
+
+
+@pytest.fixture
+def hosts(request, launch):
+    """A test module's CLUSTER gives the rig's size and options."""
+    # Short, since it holds sockets, and open to all, as munge demands.
+    folder = Path("/tmp") / f"ptlaunch-cluster-{uuid.uuid4().hex[:12]}"
+    hosts = Hosts(folder, launch)
+    hosts.up(*getattr(request.module, "CLUSTER", [3]))
+    yield hosts
+    left_behind = launch.alive()
+    hosts.rig("down")
+    assert left_behind == []

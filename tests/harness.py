@@ -4,21 +4,30 @@ import itertools
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PTLAUNCH = ROOT / "dist/bin/ptlaunch"
+DIST = ROOT / os.environ.get("PTLAUNCH_TEST_DIST", "dist")
+PTLAUNCH = DIST / "bin/ptlaunch"
 TORCHRUN = Path(sys.executable).with_name("torchrun")
 WORKERS = ROOT / "tests/workers"
 STANDINS = ROOT / "bazel-bin/tests/standins"
+NATIVE = ["--no-python", ROOT / "bazel-bin/tests/workers/native"]
+TOOLCHAIN = Path(os.environ["PTLAUNCH_TOOLCHAIN"])
+REAL_NCCL = {"PTLAUNCH_NCCL_LIBRARY": TOOLCHAIN / "lib/libnccl.so.2"}
 TRAIN = ROOT / "examples/train_ddp.py"
 
 # Only a bound on a test that has already failed: nothing waits this long when it passes.
-PATIENCE = 180
+PATIENCE = int(os.environ.get("PTLAUNCH_TEST_PATIENCE", 180))
+
+# A node counts as lost after 3 s.
+SHORT_LEASE = ["--rdzv-conf", "keep_alive_interval=1"]
 
 # Below the kernel's range for outgoing connections, and apart for each test process.
 _lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
@@ -60,6 +69,49 @@ def static(port, nnodes, node_rank, address="127.0.0.1"):
 
 def c10d(port, nnodes, host="127.0.0.1"):
     return ["--nnodes", nnodes, "--rdzv-backend", "c10d", "--rdzv-endpoint", f"{host}:{port}"]
+
+
+def stand_in_gpus(count, **settings):
+    """The variables that give workers the stand-in CUDA and NCCL."""
+    return {
+        "LD_LIBRARY_PATH": STANDINS / "cuda",
+        "PTLAUNCH_NCCL_LIBRARY": STANDINS / "nccl/libnccl.so.2",
+        "STANDIN_GPUS": count,
+    } | settings
+
+
+def daemon(launch, port, *flags, **options):
+    return launch("coordinator", "--listen", port, *flags, **options).wait_for("listening on")
+
+
+def joining(port, nnodes, job_id="job", host="127.0.0.1"):
+    return ["--coordinator", f"{host}:{port}", "--rdzv-id", job_id, "--nnodes", nnodes]
+
+
+def fetch(port, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=PATIENCE) as response:
+        return response.read().decode()
+
+
+def add_glibc(root):
+    """Copies the oldest glibc that ptlaunch supports into an image's root."""
+    sysroot = TOOLCHAIN / "x86_64-conda-linux-gnu/sysroot/lib64"
+    (root / "lib64").mkdir(parents=True)
+    for name in (
+        "ld-linux-x86-64",
+        "libc",
+        "libm",
+        "libdl",
+        "librt",
+        "libpthread",
+        "libresolv",
+        "libutil",
+        "libnss_dns",
+        "libnss_files",
+    ):
+        for path in sysroot.glob(f"{name}.so.[0-9]"):
+            shutil.copy(path, root / "lib64")
 
 
 def weights(*runs):
@@ -112,6 +164,10 @@ class Run:
         wait_until(lambda: self.process.poll() is not None, self.__str__)
         assert self.process.returncode == code, str(self)
         return self
+
+    def stop(self, code=143):
+        self.process.terminate()
+        return self.expect(code)
 
     def agent_pid(self):
         pid = self.process.pid

@@ -101,3 +101,16 @@ def test_c10d_nodes_may_all_pass_the_same_node_rank(launch, port):
     workers = [dump["env"] for dump in dumps(*[node.expect() for node in nodes])]
     places = [(env["RANK"], env["PTLAUNCH_TP_RANK"], env["PTLAUNCH_DP_RANK"]) for env in workers]
     assert places == [("0", "0", "0"), ("1", "1", "0"), ("2", "0", "1"), ("3", "1", "1")]
+
+
+def test_plan_rounds_a_range_down_as_the_coordinator_does(launch):
+    flags = [*c10d(1, "4:5"), "--mics-shard-size", -1, "--mics-hierarchical"]
+    assert plan(launch, *flags, env={"NDEV_PER_NODE": 2})["world_size"] == 4
+
+
+def test_a_flag_can_give_the_shard_size_that_deepspeed_left_open(launch, tmp_path):
+    zero = {"mics_shard_size": "auto", "mics_hierarchical_params_gather": True}
+    (tmp_path / "ds.json").write_text(json.dumps({"zero_optimization": zero}))
+    flags = ["--nnodes", "2.0", "--nproc-per-node", 4, "--config", "ds.json"]
+    assert "mics_inter_node" in plan(launch, *flags, "--mics-shard-size", 8)["groups"]
+    assert "mics_shard" not in plan(launch, *flags)["groups"]

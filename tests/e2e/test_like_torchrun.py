@@ -73,6 +73,7 @@ def run_mode(launch, mode, program):
         env["TORCHELASTIC_ERROR_FILE"] = env["TORCHELASTIC_ERROR_FILE"].rpartition("/attempt_")[2]
         env["MASTER_PORT"] = "given" if env["MASTER_PORT"] == str(port) else "any"
         env.pop("PET_MASTER_PORT", None)
+        env["user's path"] = env.get("PYTHONPATH", "").split("/lib/ptlaunch/boot")[-1].lstrip(":")
     return found
 
 

@@ -43,7 +43,7 @@ def test_dist_runs_after_it_is_moved(launch, tmp_path):
     program = moved / "bin/ptlaunch"
     decoys = tmp_path / "decoys"
     decoys.mkdir()
-    for library in (moved / "lib/ptlaunch").iterdir():
+    for library in (moved / "lib/ptlaunch").glob("*.so*"):
         (decoys / library.name).write_text("not a library")
 
     job = launch(*sh("echo ran"), program=program, env={"LD_LIBRARY_PATH": decoys})

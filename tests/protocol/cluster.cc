@@ -9,7 +9,8 @@
 namespace ptlaunch {
 
 Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool hosts, int nproc) {
-  agent::Config config{.settings = settings, .endpoint = "host:1"};
+  agent::Config config{
+      .settings = settings, .endpoint = "host:1", .timeouts = timeouts, .no_restart_codes = {99}};
   config.node.set_agent_id(agents_.size() + 1);
   config.node.set_hostname(hostname);
   config.node.set_node_rank(node_rank);
@@ -17,7 +18,7 @@ Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool ho
   Agent& agent = agents_.emplace_back(config);
   if (hosts) {
     host_ = &agent;
-    coordinator_.emplace(coordinator::Config{100 + agent.id, agent.id, settings});
+    coordinator_.emplace(coordinator::Config{100 + agent.id, agent.id, settings, timeouts});
   }
   Dial(agent);
   Drain();
@@ -106,6 +107,10 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
           [&](const v1::Directive::OpenStore& open) {
             Post(agent, agent::StoreOpened{open.generation(), 1});
           },
+          [&](const agent::AnswerWorker& answer) { agent.replies[answer.call] = answer.reply; },
+          [&](const agent::CollectStacks& collect) {
+            Post(agent, agent::StacksCollected{collect.survey});
+          },
           [&](const agent::Redial&) { HangUp(agent); },
           [&](const agent::StartWorkers& start) {
             CHECK(agent.running.empty()) << "two generations at once";
@@ -116,7 +121,9 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
             if (!agent.workers_ignore_signals) end_workers(stop.signal);
           },
           [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
-          [&](const agent::Say& say) { agent.said += say.verbose_only ? "" : say.text + "\n"; },
+          [&](const agent::Say& say) {
+            agent.said += say.scope == agent::Say::Scope::kVerbose ? "" : say.text + "\n";
+          },
           [&](const agent::Exit& exit) {
             CHECK(agent.running.empty()) << "an agent left its workers behind";
             agent.exit_code = exit.cause ? exit.cause->exit_code() : 0;
@@ -139,7 +146,10 @@ void Cluster::CarryOut(const coordinator::Effect& effect) {
                  [&](const coordinator::CloseStream& close) {
                    at_other_end(close.stream, agent::Disconnected{"closed"});
                  },
-                 [&](const coordinator::Say& say) { coordinator_said += say.text + "\n"; },
+                 [&](const coordinator::Reply& reply) { last_reply = reply.reply; },
+                 [&](const coordinator::Say& say) {
+                   coordinator_said += say.log_only ? "" : say.text + "\n";
+                 },
              },
              effect);
 }

@@ -33,11 +33,13 @@ class Cluster {
 
     std::vector<v1::Ticket> tickets;
     std::string said;
+    std::map<uint64_t, wire::Reply> replies;
     std::optional<int> exit_code;
   };
 
   // For the agents added from now on.
   v1::Settings settings;
+  Timeouts timeouts;
 
   // With `hosts`, the agent starts a coordinator, which ends when the agent does.
   Agent& Add(const std::string& hostname, int node_rank, bool hosts = false, int nproc = 2);
@@ -55,6 +57,7 @@ class Cluster {
   void DeliverToCoordinator(const coordinator::Event& event);
 
   std::string coordinator_said;
+  v1::ControlReply last_reply;
 
  private:
   void Post(Agent& agent, const agent::Event& event);

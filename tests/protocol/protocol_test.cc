@@ -348,5 +348,71 @@ TEST_F(Protocol, ARangeIsRoundedDownToTheLayout) {
   EXPECT_EQ(c.tickets[0].world_size(), 8);
 }
 
+agent::WorkerAsked Ask(uint64_t call, int rank, topology::Axis axis, const std::string& payload) {
+  return {call,
+          {.rank = rank,
+           .group = "g",
+           .axes = {axis},
+           .purpose = "a test",
+           .timeout_ms = 10'000,
+           .payload = payload}};
+}
+
+TEST_F(Protocol, AnExchangeReachesItsMembersAloneAndSurvivesAReset) {
+  Configure(3, 3, 0, true);
+  Agent& a = Add("a", 0, kHosts, 1);
+  Agent& b = Add("b", 1, !kHosts, 1);
+  Agent& c = Add("c", 2, !kHosts, 2);
+  Deliver(a, Ask(1, 0, {2, 2}, "secret"));
+  Deliver(b, Ask(1, 1, {2, 2}, "other"));
+  Reset(a);
+  Deliver(c, Ask(1, 2, {2, 2}, ""));
+  Pass(Seconds(1));
+  for (Agent* member : {&a, &c})
+    EXPECT_THAT(member->replies.at(1).payloads, testing::ElementsAre(testing::Pair(0, "secret")));
+  EXPECT_THAT(b.replies, SizeIs(0));
+  Pass(Seconds(10));
+  EXPECT_EQ(b.replies.at(1).error, "timed out after 10 s: rank 3 never asked (1 of 2 did)");
+  Deliver(c, Ask(2, 3, {2, 2}, ""));
+  EXPECT_EQ(c.replies.at(2).error, b.replies.at(1).error) << "a latecomer must not wait in vain";
+  Deliver(c, Ask(3, 0, {2, 2}, ""));
+  EXPECT_EQ(c.replies.at(3).error, "rank 0 is not one of this node's");
+}
+
+TEST_F(Protocol, TheBackOffDoublesUntilAGenerationLasts) {
+  timeouts.backoff = Seconds(10);
+  timeouts.join = Seconds(8);
+  auto [a, b] = StartPair(9);
+  for (const auto& [lasted, delay] : {std::pair{0, 10}, {0, 20}, {61, 10}}) {
+    Pass(Seconds(lasted));
+    const size_t before = b.tickets.size();
+    EndWorker(a, {.exit_code = 1});
+    Pass(Seconds(delay - 1));
+    EXPECT_THAT(b.tickets, SizeIs(before));
+    Pass(Seconds(1));
+    ASSERT_THAT(b.tickets, SizeIs(before + 1));
+  }
+  EndWorker(a, {.exit_code = 99});
+  EXPECT_EQ(b.exit_code, 99);
+}
+
+TEST_F(Protocol, OutputOnAnyNodeIsProgressUntilAWorkerSendsHeartbeats) {
+  timeouts.hang = Seconds(5);
+  timeouts.startup = Seconds(30);
+  auto [a, b] = StartPair(0);
+  Pass(Seconds(29));
+  for (int i = 0; i < 20; ++i) {
+    Deliver(i % 4 == 0 ? a : b, agent::Progressed{});
+    Pass(Seconds(4));
+  }
+  Deliver(a, agent::Progressed{.heartbeat = true});
+  Pass(Seconds(4));
+  Deliver(b, agent::Progressed{});
+  EXPECT_EQ(a.exit_code, std::nullopt);
+  Pass(Seconds(2));
+  EXPECT_EQ(b.exit_code, kExitHang);
+  EXPECT_THAT(b.said, HasSubstr("no heartbeat for"));
+}
+
 }  // namespace
 }  // namespace ptlaunch

@@ -1,0 +1,112 @@
+"""ptlaunch coordinator."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import NATIVE, WORKERS, daemon, hold_until, joining, sh, wait_until
+
+HOLD = hold_until("done")
+
+
+def jobs(launch, port, **options):
+    return json.loads(launch("status", "--json", f"127.0.0.1:{port}", **options).expect().out)[
+        "jobs"
+    ]
+
+
+def test_jobs_are_isolated_and_then_forgotten(launch, port, tmp_path):
+    server = daemon(launch, port)
+    steady = [launch(*joining(port, 2, "a"), *HOLD) for _ in range(2)]
+    steady[0].wait_for("up")
+    for code in (3, 0):  # The second run takes the same id.
+        for node in [launch(*joining(port, 3, "b"), *sh(f"exit {code}")) for _ in range(3)]:
+            node.expect(code)
+    wait_until(lambda: [job["job_id"] for job in jobs(launch, port)] == ["a"])
+    (tmp_path / "done").touch()
+    assert [node.expect().out for node in steady] == ["up\n"] * 2
+    assert "job b: generation 1 ended: rank" in server.stop(0).err
+
+
+def test_killing_the_daemon_restarts_no_worker_and_loses_no_exchange(launch, port, tmp_path):
+    server = daemon(launch, port)
+    nodes = [launch(*joining(port, 2), *NATIVE, "barriers") for _ in range(2)]
+    for node in nodes:
+        node.wait_for("meeting")
+    spares = [
+        launch(*joining(port, 2), *NATIVE, "barriers").wait_for("is a spare") for _ in range(2)
+    ]
+    for _ in range(4):
+        server.process.kill()
+        server.expect(-9)
+        server = daemon(launch, port)
+        wait_until(
+            lambda: [(len(j["nodes"]), j["waiting_for"]) for j in jobs(launch, port)] == [(4, None)]
+        )
+    (tmp_path / "enough").touch()
+    assert [node.expect().err.count("meeting") for node in nodes + spares] == [1, 1, 0, 0]
+    server.stop(0)
+
+
+def test_node_0_can_be_lost(launch, port, tmp_path):
+    server = daemon(launch, port)
+    flags = [*joining(port, 2), "--max-restarts", 1]
+    worker = sh(
+        f"echo up; [ $PTLAUNCH_GENERATION = 1 ] && exec sleep 600; exec {sys.executable} {WORKERS}/all_reduce.py"
+    )
+    first, second = [launch(*flags, "--node-rank", rank, *worker) for rank in (0, 1)]
+    first.wait_for("up")
+    spare = launch(*flags, "--node-rank", 2, *worker).wait_for("is a spare")
+    os.kill(first.agent_pid(), signal.SIGKILL)
+    first.expect(137)
+    assert "summed: rank 0 of 2, restarts 1" in second.expect().out
+    assert "summed: rank 1 of 2" in spare.expect().out
+    server.stop(0)
+
+
+def test_it_answers_grpc_health_checks(launch, port):
+    server = daemon(launch, port)
+    command = [
+        Path(sys.executable).with_name("curl"),
+        "-sS",
+        "--noproxy",
+        "*",
+        "--http2-prior-knowledge",
+        "--data-binary",
+        "@-",
+    ]
+    command += [
+        "-H",
+        "content-type: application/grpc",
+        "-H",
+        "te: trailers",
+        f"http://127.0.0.1:{port}/grpc.health.v1.Health/Check",
+    ]
+    reply = subprocess.run(command, input=bytes(5), capture_output=True, check=True).stdout
+    assert reply == b"\0\0\0\0\x02\x08\x01"  # SERVING
+    server.stop(0)
+
+
+def test_past_a_limit_the_offender_is_refused_and_the_job_goes_on(launch, port, tmp_path):
+    server = daemon(launch, port, "--max-jobs", 1, "--max-connections", 4)
+    job = launch(*joining(port, 1, "a"), *HOLD).wait_for("up")
+    assert "at its limit of 1 job" in launch(*joining(port, 1, "b"), *HOLD).expect(77).err
+    callers = [
+        socket.create_connection(("127.0.0.1", port), 60, ("127.0.0.9", 0)) for _ in range(5)
+    ]
+    assert callers[4].recv(1) == b""
+    assert callers[3].recv(1) != b"", "gRPC greets a caller that it serves"
+    assert jobs(launch, port)[0]["phase"] == "running"
+    for caller in callers:
+        caller.close()
+    (tmp_path / "done").touch()
+    assert job.expect().out == "up\n"
+    server.stop(0)
+
+
+def test_a_job_needs_an_id(launch, port):
+    assert "--rdzv-id" in launch("--coordinator", f"127.0.0.1:{port}", *HOLD).expect(2).err

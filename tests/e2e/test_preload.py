@@ -1,0 +1,134 @@
+"""--preload: a forked worker must look like a fresh one."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import STANDINS, TRAIN, WORKERS, dumps, wait_until, weights
+
+TWO = ["--nproc-per-node", 2]
+
+
+@pytest.mark.parametrize(
+    ("program", "start"), [([WORKERS / "look_around.py"], "spawn"), (["-m", "look_around"], "fork")]
+)
+def test_a_forked_worker_looks_like_a_fresh_one(launch, program, start):
+    a, b = sorted(os.sched_getaffinity(0))[:2]
+    env = {
+        "PYTHONPATH": WORKERS,
+        "START": start,
+        "HWLOC_SYNTHETIC": f"pack:2 [numa] core:1 pu:1(indexes={a},{b})",
+    }
+
+    def look(*flags):
+        job = launch(
+            *TWO,
+            "--numa-binding",
+            "node",
+            *flags,
+            *program,
+            "a b",
+            "",
+            "$local_rank",
+            env=env,
+            stdin=subprocess.PIPE,
+        )
+        job.process.communicate(b"typed\r\n")
+        return dumps(job.expect())
+
+    fresh, forked = look(), look("--preload")
+    assert [dump.pop("forked") for dump in fresh + forked] == [False, False, True, True]
+    assert len({number for dump in fresh + forked for number in dump.pop("random")}) == 12
+    assert forked == fresh
+    assert [dump["cpus"] for dump in forked] == [[a], [b]]
+
+
+def test_training_gives_the_same_weights(launch):
+    runs = [
+        weights(launch(*TWO, *flags, TRAIN, "--steps", 10).expect())
+        for flags in ([], ["--preload"])
+    ]
+    assert len(runs[0]) == 2
+    assert runs[0] == runs[1]
+
+
+def test_each_generation_reads_the_code_anew_and_ends_like_a_fresh_one(launch, tmp_path):
+    steps = [
+        "raise ValueError('bad batch')",
+        "import subprocess; subprocess.Popen(['setsid', 'sleep', '600']); raise SystemExit(42)",
+        "raise KeyboardInterrupt",
+        "import os; os.abort()",
+        "def broken(:",
+    ]
+    for number, step in enumerate(steps):
+        (tmp_path / f"{number}.py").write_text(
+            f"import os\nos.rename('{number + 1}.py', 'job.py')\n{step}\n" if number < 4 else step
+        )
+    (tmp_path / "0.py").rename(tmp_path / "job.py")
+    err = (
+        launch("--preload", "--max-restarts", 4, "job.py", through=["prlimit", "--core=0"])
+        .expect(1)
+        .err
+    )
+    assert (
+        f'Traceback (most recent call last):\n  File "{tmp_path}/job.py", line 3, in <module>'
+        in err
+    )
+    for text in (
+        "ValueError: bad batch",
+        "exited with code 42",
+        "killed by SIGINT",
+        "killed by SIGABRT",
+        "SyntaxError",
+    ):
+        assert text in err
+    assert "preload" not in err
+
+
+@pytest.mark.parametrize(
+    ("module", "reason"),
+    [
+        (
+            "import threading, time; threading.Thread(target=time.sleep, args=[600], name='pump').start()",
+            "started threads: pump",
+        ),
+        (
+            "import ctypes as c; l = c.CDLL(None); l.pthread_create(c.byref(c.c_long()), None, l.pause, None)",
+            "started threads",
+        ),
+        ("import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)", "initialised CUDA"),
+        ("import os; os._exit(3)", "the preloaded process died"),
+        ("raise OSError('no disk')", "importing heavy raised OSError: no disk"),
+    ],
+)
+def test_when_forking_would_be_wrong_it_says_why_and_spawns(launch, tmp_path, module, reason):
+    (tmp_path / "heavy.py").write_text(module)
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")  # It would only slow this down.
+    (tmp_path / "job.py").write_text("import sys; print('heavy' in sys.modules)")
+    job = launch(
+        "--preload=heavy", "job.py", env={"LD_LIBRARY_PATH": STANDINS / "cuda", "STANDIN_GPUS": 1}
+    )
+    assert job.expect().out == "False\n"
+    assert reason in job.err.split("starting workers without --preload, because")[1]
+
+
+@pytest.mark.parametrize("victim", ["keeper", "preloaded process"])
+def test_a_kill_leaves_nothing_behind(launch, tmp_path, victim):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
+    (tmp_path / "job.py").write_text("import os, time\nprint(os.getpid(), 'up')\ntime.sleep(600)")
+    job = launch("--preload", "--max-restarts", 1, "job.py").wait_for("up")
+    if victim == "keeper":
+        job.process.kill()
+    else:
+        agent, worker = job.agent_pid(), job.out.split()[0]
+        (preloaded,) = set(Path(f"/proc/{agent}/task/{agent}/children").read_text().split()) - {
+            worker
+        }
+        os.kill(int(preloaded), signal.SIGKILL)
+        job.wait_for("the preloaded process died")
+        os.kill(int(worker), signal.SIGKILL)
+        job.wait_for("up", 2).stop()
+    wait_until(lambda: not launch.alive())

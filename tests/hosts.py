@@ -1,0 +1,64 @@
+"""Test hosts in network namespaces."""
+
+import os
+import subprocess
+
+from harness import ROOT
+
+RIG = ROOT / "tests/rigs/cluster"
+
+
+class Hosts:
+    """node1 to node3, at 10.77.0.1 to 10.77.0.3, each with its own network and process table."""
+
+    names = ("node1", "node2", "node3")
+
+    def __init__(self, folder, launch):
+        self._folder = folder
+        self._launch = launch
+
+    def rig(self, *arguments):
+        env = os.environ | {"CLUSTER_DIR": str(self._folder)}
+        return subprocess.run(
+            [RIG, *arguments], env=env, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    def run(self, host, script):
+        return self.rig("on", host, "sh", "-ec", script)
+
+    def launch(self, host, *arguments, env=None, through=(), **options):
+        env = {"CLUSTER_DIR": self._folder, "GLOO_SOCKET_IFNAME": None} | (env or {})
+        return self._launch(*arguments, through=[RIG, "on", host, *through], env=env, **options)
+
+    def processes(self, host):
+        """The pid there and the name of each process, apart from the host's own."""
+        rows = self.run(
+            host,
+            "cd /proc; for p in [0-9]*; do read -r n <$p/comm && echo $p $n || :; done 2>/dev/null",
+        ).splitlines()
+        own = ("tini", "sshd", "slurm", "munged")
+        found = dict(row.split(" ", 1) for row in rows)
+        return {
+            pid: name
+            for pid, name in list(found.items())
+            if not name.startswith(own) and name != "sh" and int(pid) > self._booted[host]
+        }
+
+    def up(self, count=3, *options):
+        self.rig("up", str(count), *options)
+        hosts = ["head", *(f"node{i + 1}" for i in range(count))]
+        self._booted = {host: int(self.run(host, "echo $$")) for host in hosts}
+
+    def signal(self, host, name, number, oldest_only=False):
+        pids = sorted(
+            (pid for pid, found in self.processes(host).items() if found == name), key=int
+        )
+        assert pids
+        self.run(host, f"kill -{number} {' '.join(pids[:1] if oldest_only else pids)} || :")
+
+    def own_hosts_file(self, host, text):
+        """Gives the host an /etc/hosts of its own, and returns a path that edits it."""
+        path = self._folder / f"hosts.{host}"
+        path.write_text("127.0.0.1 localhost\n" + text)
+        self.run(host, f"mount --bind {path} /etc/hosts")
+        return path

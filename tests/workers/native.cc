@@ -1,0 +1,156 @@
+// Uses the C++ API as the scenario in its first argument says. Further arguments are options.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <format>
+#include <functional>
+#include <map>
+#include <print>
+#include <source_location>
+#include <thread>
+
+#include "ptlaunch/context.h"
+
+namespace {
+
+using ptlaunch::Context;
+using ptlaunch::Group;
+using Values = std::vector<float>;
+
+void Expect(bool condition, std::source_location where = std::source_location::current()) {
+  if (!condition) throw ptlaunch::Error(std::format("wrong result on line {}", where.line()));
+}
+
+Values Of(int rank, size_t count) {
+  Values values(count);
+  for (size_t i = 0; i < count; ++i)
+    values[i] = static_cast<float>((100 * rank) + static_cast<int>(i));
+  return values;
+}
+
+Values SumOver(const Group& group, size_t count) {
+  Values sum(count);
+  for (const int rank : group.ranks())
+    std::ranges::transform(sum, Of(rank, count), sum.begin(), std::plus());
+  return sum;
+}
+
+// Calls `collective` with this rank's values on the device, and returns what it wrote.
+Values OnDevice(const Context& ctx, size_t in_count, size_t out_count,
+                const std::function<float*(float*, float*)>& collective) {
+  const auto in = ctx.Allocate<float>(in_count);
+  const auto out = ctx.Allocate<float>(out_count);
+  ctx.Copy(in.get(), Of(ctx.rank(), in_count).data(), in_count);
+  Values result(out_count);
+  ctx.Copy(result.data(), collective(in.get(), out.get()), out_count);
+  return result;
+}
+
+void Host(const Context& ctx) {
+  for (const Group& group : ctx.groups()) {
+    group.Barrier();
+    Expect(group.HostAllGather(ctx.rank()) == group.ranks());
+    Expect(group.HostBroadcast(ctx.rank(), group.size() - 1) == group.ranks().back());
+  }
+  std::vector<char> large(1 << 20, static_cast<char>(ctx.rank() + 1));
+  Expect(ptlaunch_host_broadcast(ctx.group("world").handle(), large.data(), large.size(), 0) == 0);
+  Expect(large == std::vector<char>(1 << 20, 1));
+}
+
+void Collectives(const Context& ctx) {
+  for (const Group& group : ctx.groups()) {
+    Expect(OnDevice(ctx, 5, 5, [&](float* in, float*) {
+             group.AllReduce(in, 5);
+             return in;
+           }) == SumOver(group, 5));
+    Values joined;
+    for (int row = 0; row < 2; ++row) {
+      for (const int rank : group.ranks()) {
+        for (int column = 0; column < 3; ++column)
+          joined.push_back(Of(rank, 6)[(3 * row) + column]);
+      }
+    }
+    Expect(OnDevice(ctx, 6, joined.size(), [&](float* in, float* out) {
+             group.AllGather(in, out, 2, 3);
+             return out;
+           }) == joined);
+  }
+
+  const Group shards = ctx.group("mics_shard");
+  Values whole;
+  for (const int rank : shards.ranks()) std::ranges::copy(Of(rank, 3), std::back_inserter(whole));
+  Expect(OnDevice(ctx, 3, whole.size(), [&](float* in, float* out) {
+           ctx.MicsAllGather(in, out, 3);
+           return out;
+         }) == whole);
+  for (const bool average : {false, true}) {
+    const Values own = OnDevice(ctx, whole.size(), 3, [&](float* in, float* out) {
+      ctx.MicsReduceGradients(in, out, 3, average);
+      return out;
+    });
+    const Values sum = SumOver(ctx.group("dp"), whole.size());
+    const auto divisor = static_cast<float>(average ? ctx.group("dp").size() : 1);
+    for (int i = 0; i < 3; ++i) Expect(own[i] == sum[(3 * shards.rank()) + i] / divisor);
+  }
+}
+
+// Rank 1 joins the communicator, and then never calls the collective.
+void Deserted(const Context& ctx) {
+  const Group world = ctx.group("world");
+  world.nccl_comm();
+  if (ctx.rank() == 1) pause();
+  OnDevice(ctx, 1, 1, [&](float* in, float*) {
+    world.AllReduce(in, 1);
+    return in;
+  });
+}
+
+const std::map<std::string, std::function<void(const Context&)>> kScenarios = {
+    {"host", Host},
+    {"collectives", Collectives},
+    {"deserted", Deserted},
+    {"aborted",
+     [](const Context& ctx) {
+       ctx.group("world").nccl_comm();
+       if (ctx.rank() == 1) pause();
+       const std::jthread other([&ctx] { ctx.Abort(); });
+       OnDevice(ctx, 1, 1, [&](float* in, float*) {
+         ctx.group("world").AllReduce(in, 1);
+         return in;
+       });
+     }},
+    {"stuck",
+     [](const Context& ctx) {
+       ctx.group("world").nccl_comm();
+       ctx.Synchronize();
+     }},
+    {"id", [](const Context& ctx) { ctx.group("world").NcclUniqueId(); }},
+    {"communicator", [](const Context& ctx) { ctx.group("world").nccl_comm(); }},
+    {"budget",
+     [](const Context& ctx) {
+       for (int i = 0; i < 3; ++i) ctx.Allocate<char>(ctx.memory_budget());
+       const auto all = ctx.Allocate<char>(ctx.memory_budget());
+       ctx.Allocate<char>(1);
+     }},
+    {"barriers",
+     [](const Context& ctx) {
+       std::println(stderr, "meeting");
+       const Group world = ctx.group("world");
+       for (int round = 0; world.HostBroadcast(access("enough", F_OK)) != 0; ++round) {
+         Expect(world.HostAllGather(round) == std::vector(world.size(), round));
+       }
+     }},
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const auto ctx = Context::Init(std::vector<std::string>(argv + 2, argv + argc));
+  kScenarios.at(argv[1])(ctx);
+  std::println("rank {} passed on device {}", ctx.rank(), ctx.device());
+  return 0;
+} catch (const ptlaunch::Error& error) {
+  std::println(stderr, "{}", error.what());
+  return 1;
+}
