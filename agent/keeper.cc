@@ -15,6 +15,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "agent/logs/final_files.h"
 #include "lib/job/cause.h"
 #include "lib/os/process_table.h"
 #include "lib/os/signals.h"
@@ -113,10 +114,14 @@ absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& 
   const int status = RelayUntilExit(job, pid, signal_fd, std::move(lifeline->write));
   Sweep(inherited);
   if (WIFEXITED(status)) return WEXITSTATUS(status);
-  WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: job failed: the agent process was killed by ",
-                                       SignalName(WTERMSIG(status)), ", and its workers with it\n"))
-      .IgnoreError();
-  return kExitSignalBase + WTERMSIG(status);
+  const v1::Cause cause =
+      MakeSignalCause(v1::Cause::NODE_LOST, WTERMSIG(status),
+                      absl::StrCat("the agent process was killed by ", SignalName(WTERMSIG(status)),
+                                   ", and its workers with it"));
+  const std::string message = "job failed: " + cause.summary();
+  WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: ", message, "\n")).IgnoreError();
+  WriteFinalFiles(job, {cause, message}).IgnoreError();
+  return cause.exit_code();
 }
 
 }  // namespace ptlaunch::agent

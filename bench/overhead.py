@@ -98,7 +98,8 @@ def logs(_: Path) -> Iterator[Row]:
             assert process.stdout
             time.sleep(stall)
             chunks, count = [], 0
-            while count < 8 * LINES:
+            # torchrun keeps its last few kilobytes in a buffer for as long as it runs.
+            while count < 8 * LINES - (0 if program == PTLAUNCH else 1000):
                 chunks.append(os.read(process.stdout.fileno(), 1 << 20))
                 count += chunks[-1].count(b"\n") if chunks[-1] else 8 * LINES
             pids = launcher_pids(process.pid)

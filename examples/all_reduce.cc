@@ -1,7 +1,7 @@
 // A native NCCL program that needs no MPI to start.
 //
-//   g++ all_reduce.cc $(pkg-config --cflags --libs ptlaunch) -I$CUDA_HOME/include -lnccl -o
-//   all_reduce ptlaunch --nproc-per-node gpu --no-python ./all_reduce
+//   c++ all_reduce.cc -I$CUDA_HOME/include $(pkg-config --cflags --libs ptlaunch) -lnccl
+//   ptlaunch --nproc-per-node gpu --no-python ./a.out
 #include <nccl.h>
 
 #include <cstdio>

@@ -74,6 +74,10 @@ int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std
             : absl::StrCat(summary, "; ", Count(job.nproc, "worker"), " on this one"));
   SayWarnings(flags);
   if (logs->kept() && job.logging.temporary) Say(absl::StrCat("writing logs to ", logs->path()));
+  // An earlier run's must not pass for this one's, if this one is killed too hard to write any.
+  if (std::error_code ignored; std::filesystem::is_regular_file(
+          std::filesystem::symlink_status(job.logging.report_file, ignored)))
+    std::filesystem::remove(job.logging.report_file, ignored);
   on_started();
 
   const auto exit_code =

@@ -49,12 +49,12 @@ class Hosts:
         hosts = ["head", *(f"node{i + 1}" for i in range(count))]
         self._booted = {host: int(self.run(host, "echo $$")) for host in hosts}
 
-    def signal(self, host, name, number, oldest_only=False):
+    def signal(self, host, name, number, youngest_only=False):
         pids = sorted(
             (pid for pid, found in self.processes(host).items() if found == name), key=int
         )
         assert pids
-        self.run(host, f"kill -{number} {' '.join(pids[:1] if oldest_only else pids)} || :")
+        self.run(host, f"kill -{number} {' '.join(pids[-1:] if youngest_only else pids)} || :")
 
     def own_hosts_file(self, host, text):
         """Gives the host an /etc/hosts of its own, and returns a path that edits it."""

@@ -30,10 +30,7 @@ def copy_licences(toolchain: Path, to: Path) -> None:
         if texts.is_dir():
             shutil.copytree(texts, to / package["name"])
         elif "GCC-exception" in package["license"]:
-            shutil.copytree(
-                toolchain / "share/licenses" / package["name"].replace("stdcxx", "stdc++"),
-                to / package["name"],
-            )
+            shutil.copytree(toolchain / "share/licenses/gcc-libs", to / package["name"])
         else:
             sys.exit(
                 f"package: {texts} is gone from conda's cache; remove {toolchain} and run again"
@@ -73,7 +70,7 @@ def main() -> None:
     shutil.rmtree(packages, ignore_errors=True)
     with tempfile.TemporaryDirectory() as work:
         tree = Path(work, f"ptlaunch-{VERSION}")
-        shutil.copytree(DIST, tree, ignore=shutil.ignore_patterns(".stamp", "__pycache__"))
+        shutil.copytree(DIST, tree, ignore=shutil.ignore_patterns(".stamp", "__pycache__", "tests"))
         copy_licences(Path(sys.argv[1]), tree / "third_party_licenses")
         packages.mkdir()
         with tarfile.open(

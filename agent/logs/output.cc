@@ -1,6 +1,7 @@
 #include "agent/logs/output.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +25,11 @@ bool SameFile(int a, int b) {
   struct stat second{};
   return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
          first.st_ino == second.st_ino;
+}
+
+bool HasNoReader(int fd) {
+  pollfd state{.fd = fd};
+  return poll(&state, 1, 0) == 1 && (state.revents & POLLERR) != 0;
 }
 
 // Where one stream of one worker goes.
@@ -136,8 +142,9 @@ absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket)
       out = Connect(ticket, local_rank, Stream::kStdout);
     } else if (PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
       out = Fd(fcntl(err->get(), F_DUPFD_CLOEXEC, 0));
-    } else if (job_.timeouts.hang != absl::ZeroDuration()) {
-      out = Connect(ticket, local_rank, Stream::kStdout);  // To see whether there is any.
+    } else if (job_.timeouts.hang != absl::ZeroDuration() || HasNoReader(STDOUT_FILENO)) {
+      // To see whether there is any, or to spare this generation the SIGPIPE that ended the last.
+      out = Connect(ticket, local_rank, Stream::kStdout);
     }
     if (!out.ok()) return out.status();
     files.push_back({*std::move(out), *std::move(err), WorkerPath(local_rank, "error.json")});

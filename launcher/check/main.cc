@@ -55,11 +55,11 @@ bool CheckIds(const Group& group, std::string_view topic, Findings& findings) {
 }
 
 // Returns the bus bandwidth in GB/s, as NCCL's own tests define it.
-double AllReduce(const Context& context, const Group& group) {
+double AllReduce(const Context& context, const Group& group, const DeviceMemory<int32_t>& memory) {
   const auto term = [](int rank, size_t i) { return static_cast<int32_t>((rank + i) % 101); };
   std::vector<int32_t> data(kCount);
   for (size_t i = 0; i < kCount; ++i) data[i] = term(context.rank(), i);
-  const auto memory = context.Allocate<int32_t>(kCount);
+
   context.Copy(memory.get(), data.data(), kCount);
   group.AllReduce(memory.get(), kCount);
   context.Copy(data.data(), memory.get(), kCount);
@@ -86,8 +86,14 @@ void CheckAllReduce(const Context& context, const Group& group, std::string_view
     int first_member;
     float bandwidth;
   } own{group.member(0), 0};
+  // First, so that a rank which fails here leaves no peer waiting in a collective.
+  DeviceMemory<int32_t> memory;
+  if (findings.Collect(kFailed, topic,
+                       ErrorOf([&] { memory = context.Allocate<int32_t>(kCount); })))
+    return;
+  if (group.size() == 1) return findings.Print(kNotTested, "all-reduce", "there is only one rank");
   if (findings.Collect(kFailed, topic, ErrorOf([&] {
-                         own.bandwidth = static_cast<float>(AllReduce(context, group));
+                         own.bandwidth = static_cast<float>(AllReduce(context, group, memory));
                        })))
     return;
 

@@ -77,7 +77,7 @@ bool CoordinatorCore::ShouldForm() {
   }
   const bool survivors_are_back = has_run_ && ready == std::ssize(roster_.nodes());
   return (ready >= config_.settings.max_nodes() || survivors_are_back || LastCallIsOver()) &&
-         !backoff_until_ && clock_.now() >= config_.hold;
+         !backoff_until_;
 }
 
 bool CoordinatorCore::ShouldGrow() {
@@ -116,7 +116,7 @@ void CoordinatorCore::Form() {
   if (!selection) {
     misfit_ = selection.error().text;
     misfit_version_ = roster_.version();
-    if (roster_.ready_count() >= config_.settings.max_nodes())
+    if (!has_run_ && roster_.ready_count() >= config_.settings.max_nodes())
       Finish(MakeCause(Cause::BAD_SETUP, misfit_));
     return;
   }

@@ -28,9 +28,6 @@ struct Config {
   AgentId host = 0;
   v1::Settings settings;
   Timeouts timeouts;
-  // How long to wait before forming, in case the job already runs and its nodes are about to say
-  // so.
-  absl::Duration hold;
   // Added to the monotonic time, it gives the time since the Unix epoch.
   absl::Duration epoch;
 };
@@ -42,6 +39,7 @@ class CoordinatorCore {
   // The caller has checked tokens and IsWellFormed().
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
 
+  uint64_t id() const { return config_.coordinator_id; }
   const v1::Settings& settings() const { return config_.settings; }
   bool Has(AgentId agent) const { return roster_.nodes().contains(agent); }
   bool empty() const { return roster_.nodes().empty(); }

@@ -28,7 +28,7 @@ v1::Directive::Wait CoordinatorCore::WhatFormingWaitsFor() const {
                 roster_.DescribeMissing());
   }
   if (roster_.version() == misfit_version_) return Wait("more nodes", misfit_);
-  if (clock_.now() < config_.hold) return Wait("the coordinator", "it has just started");
+
   return Wait(absl::StrCat("up to ", Count(settings.max_nodes(), "node"), " until the last call"),
               roster_.DescribeMissing());
 }

@@ -88,7 +88,19 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
     effects_.emplace_back(Send{stream, Released()});
     return nullptr;
   }
-  if (phase_ == Phase::kFinished && !ran_here) {
+  if (standalone() && has_formed_ && !ran_here && (state.has_ticket() || state.has_spare_of())) {
+    Reject(stream, JobEndedMeanwhile());
+    return nullptr;
+  }
+  // Every node has hung up, and here comes a new one: the job was killed and submitted again.
+  const bool resubmitted =
+      standalone() && !ran_here && !empty() && overdue_.size() == roster_.nodes().size() &&
+      std::ranges::all_of(overdue_, [this](AgentId id) { return roster_.Find(id)->stream == 0; });
+  if (resubmitted) Fail(MakeCause(Cause::NODE_LOST, "all nodes were lost"), 0);
+  const bool is_ending =
+      phase_ == Phase::kFinished ||
+      (phase_ == Phase::kStopping && cause_.kind() == Cause::NODE_LOST && !HasBudget());
+  if (is_ending && !ran_here) {
     // Most likely it belongs to the next job of a batch script, which will use this port.
     effects_.emplace_back(Send{stream, WaitFor(standalone() ? "the job id" : "the port",
                                                "the job that has it is ending")});

@@ -44,9 +44,8 @@ void CoordinatorCore::Adopt(Node& node) {
   const v1::Ticket& newest = state.spare_of().generation() > state.ticket().generation()
                                  ? state.spare_of()
                                  : state.ticket();
-  if (newest.coordinator_id() != config_.coordinator_id && newest.generation() != 0)
-    adopted_ = true;
   if (has_formed_) return;
+  adopted_ |= newest.generation() != 0;
   if (newest.generation() > generation()) {
     Disband();
     Enter(newest);

@@ -13,6 +13,8 @@ namespace {
 
 // Agents that lost an earlier coordinator dial at least once a second.
 constexpr absl::Duration kStartHold = absl::Seconds(2);
+// Between jobs' coordinator ids. It leaves room for their survey numbers.
+constexpr uint64_t kIdSpacing = uint64_t{1} << 32;
 constexpr absl::Duration kMemory = Timeouts().coordinator_away;
 constexpr std::string_view kWrongJobToken =
     "the job's token differs; give every node the same --token-file or PTLAUNCH_TOKEN";
@@ -35,6 +37,13 @@ std::vector<Effect> Hub::Handle(absl::Duration now, const Event& event) {
 void Hub::On(const Tick&, const Event& event) {
   for (auto& [id, job] : jobs_) Pass(id, job, event);
   if (config_.job) return;
+  if (now_ >= *started_ + kStartHold) {
+    for (const StreamId stream : std::exchange(held_, {})) {
+      Send send{stream};
+      send.directive.set_probe(true);
+      effects_.emplace_back(std::move(send));
+    }
+  }
   std::erase_if(jobs_, [this](const auto& entry) {
     return now_ - entry.second.empty_since.value_or(now_) >= kMemory;
   });
@@ -74,11 +83,28 @@ void Hub::On(const StateReceived& received, const Event& event) {
 Hub::Job* Hub::FindOrStart(const std::string& id, const StateReceived& received,
                            const std::string& token) {
   const v1::AgentState& state = received.state;
-  if (const auto found = jobs_.find(id); found != jobs_.end()) {
+  const bool knows_a_job = state.has_ticket() || state.has_spare_of();
+  const auto found = jobs_.find(id);
+  const uint64_t issuer =
+      (state.has_spare_of() ? state.spare_of() : state.ticket()).coordinator_id();
+  if (!config_.job && knows_a_job && (issuer - config_.id) % kIdSpacing == 0 &&
+      (found == jobs_.end() || issuer != found->second.core.id())) {
+    Reject(received.stream, JobEndedMeanwhile());
+    return nullptr;
+  }
+  // A newcomer must not get to fix the token or the settings of a job that is already running.
+  if (!knows_a_job && found == jobs_.end() && now_ < *started_ + kStartHold) {
+    Send send{received.stream};
+    send.directive.mutable_wait()->set_subject("the coordinator");
+    send.directive.mutable_wait()->set_detail("it has just started");
+    effects_.emplace_back(std::move(send));
+    held_.insert(received.stream);
+    return nullptr;
+  }
+  if (found != jobs_.end()) {
     Job& job = found->second;
     const bool same_token = SameToken(token, job.token);
-    const bool is_fresh = !state.has_ticket() && !state.has_spare_of() && !state.has_leaving() &&
-                          !state.has_verdict();
+    const bool is_fresh = !knows_a_job && !state.has_leaving() && !state.has_verdict();
     const bool is_next_job =
         !config_.job && is_fresh && job.core.empty() &&
         (job.core.over() || !same_token || FindObjection(job.core.settings(), state));
@@ -94,10 +120,9 @@ Hub::Job* Hub::FindOrStart(const std::string& id, const StateReceived& received,
            absl::StrCat("the coordinator is at its limit of ", Count(config_.max_jobs, "job")));
     return nullptr;
   }
-  constexpr uint64_t kIdSpacing = uint64_t{1} << 32;  // Leaves room for a job's survey numbers.
   Config config{.coordinator_id = config_.id + (kIdSpacing * ++jobs_started_),
                 .settings = state.settings(),
-                .hold = *started_ + kStartHold - now_,
+
                 .epoch = config_.epoch};
   config.timeouts.lease = absl::Milliseconds(state.node().lease_ms());
   config.timeouts.last_call = absl::Milliseconds(state.policy().last_call_ms());
@@ -172,15 +197,18 @@ void Hub::Pass(const std::string& id, Job& job, const Event& event) {
 }
 
 void Hub::Refuse(StreamId stream, const std::string& reason) {
+  Reject(stream, MakeCause(v1::Cause::JOIN_REFUSED, reason));
+  // Strangers must not be able to fill the log.
+  if (now_ < next_complaint_) return;
+  next_complaint_ = now_ + absl::Seconds(10);
+  effects_.emplace_back(Say{absl::StrCat("refused a node: ", reason)});
+}
+
+void Hub::Reject(StreamId stream, const v1::Cause& cause) {
   Send send{stream};
-  *send.directive.mutable_reject() = MakeCause(v1::Cause::JOIN_REFUSED, reason);
+  *send.directive.mutable_reject() = cause;
   effects_.emplace_back(std::move(send));
   effects_.emplace_back(CloseStream{stream});
-  // Strangers must not be able to fill the log.
-  if (now_ >= next_complaint_) {
-    next_complaint_ = now_ + absl::Seconds(10);
-    effects_.emplace_back(Say{absl::StrCat("refused a node: ", reason)});
-  }
   streams_.erase(stream);
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,7 @@ class Hub {
   bool MakeRoom();
   void Pass(const std::string& id, Job& job, const Event& event);
   void Refuse(StreamId stream, const std::string& reason);
+  void Reject(StreamId stream, const v1::Cause& cause);
 
   HubConfig config_;
   absl::Duration now_;
@@ -64,6 +66,8 @@ class Hub {
   std::vector<Effect> effects_;
   std::map<std::string, Job> jobs_;
   absl::flat_hash_map<StreamId, Stream> streams_;
+  // Told to wait, because the coordinator had only just started.
+  std::set<StreamId> held_;
   uint64_t jobs_started_ = 0;
   absl::Duration next_complaint_ = -absl::InfiniteDuration();
 };

@@ -26,9 +26,7 @@ topology::Result<Selection> TakeAll(const topology::Spec& spec,
   });
 }
 
-}  // namespace
-
-topology::Result<Selection> SelectMembers(const v1::Settings& settings,
+topology::Result<Selection> TakeFromFront(const v1::Settings& settings,
                                           std::vector<const v1::AgentState*> candidates) {
   const topology::Spec spec = FromMessage(settings.layout());
   candidates.resize(std::min<size_t>(candidates.size(), settings.max_nodes()));
@@ -42,6 +40,21 @@ topology::Result<Selection> SelectMembers(const v1::Settings& settings,
     if (auto smaller = TakeAll(spec, candidates)) return smaller;
   }
   return largest;
+}
+
+}  // namespace
+
+topology::Result<Selection> SelectMembers(const v1::Settings& settings,
+                                          std::vector<const v1::AgentState*> candidates) {
+  auto first = TakeFromFront(settings, candidates);
+  if (first) return first;
+  // An odd node may be all that keeps those behind it out.
+  const int nproc = candidates.front()->node().nproc();
+  std::erase_if(candidates,
+                [nproc](const v1::AgentState* other) { return other->node().nproc() != nproc; });
+  if (std::ssize(candidates) < settings.min_nodes()) return first;
+  auto alike = TakeFromFront(settings, std::move(candidates));
+  return alike ? alike : first;
 }
 
 }  // namespace ptlaunch::coordinator

@@ -1,9 +1,10 @@
 #include "lib/job/cause.h"
 
 #include <algorithm>
-#include <array>
 #include <csignal>
+#include <vector>
 
+#include "absl/strings/str_split.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch {
@@ -64,12 +65,13 @@ Cause MakeSignalCause(Cause::Kind kind, int signal, std::string_view summary) {
 bool Outranks(const Cause& later, const Cause& earlier) { return Weight(later) > Weight(earlier); }
 
 bool LooksLikeVictim(const Cause& cause) {
-  // What gloo and NCCL say.
-  constexpr auto kSigns = std::to_array<std::string_view>(
-      {"Connection closed by peer", "Connection reset by peer", "remote process exited"});
-  const std::string_view tail = cause.evidence().stderr_tail();
-  return Weight(cause) == 0 &&
-         std::ranges::any_of(kSigns, [tail](std::string_view sign) { return tail.contains(sign); });
+  // Downloads say "reset by peer" too, so the library must be named on the same line.
+  const auto is_sign = [](std::string_view line) {
+    return (line.contains("gloo") && line.contains(" by peer")) ||
+           line.contains("remote process exited");
+  };
+  const std::vector<std::string_view> lines = absl::StrSplit(cause.evidence().stderr_tail(), '\n');
+  return Weight(cause) == 0 && !cause.no_restart() && std::ranges::any_of(lines, is_sign);
 }
 
 bool IsFree(const Cause& cause) {

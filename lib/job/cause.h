@@ -26,6 +26,10 @@ inline v1::Cause StopRequested() {
   return MakeCause(v1::Cause::STOP_REQUESTED, "a user ran ptlaunch stop");
 }
 
+inline v1::Cause JobEndedMeanwhile() {
+  return MakeCause(v1::Cause::NODE_LOST, "this node was out of contact, and its job has ended");
+}
+
 // Whether `later` explains a failure better than `earlier`, though it was reported after it. When
 // a rank vanishes, its peers raise an error or abort, and their reports can arrive first.
 bool Outranks(const v1::Cause& later, const v1::Cause& earlier);

@@ -251,6 +251,7 @@ ptlaunch_status ptlaunch_allocate(ptlaunch_context* context, size_t size, void**
 }
 
 ptlaunch_status ptlaunch_free(ptlaunch_context* context, void* memory) {
+  ptlaunch_synchronize(context);  // Freeing waits for the device, with no deadline.
   return Catch([&] { context->NeedDevice().Free(memory); });
 }
 

@@ -4,8 +4,10 @@
 #include <cstring>
 #include <format>
 #include <future>
+#include <memory>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "lib/worker/agent_link.h"
 
@@ -26,6 +28,17 @@ ncclConfig_t MakeConfig(const NcclOptions& options) {
   config.minCTAs = options.min_ctas.value_or(NCCL_CONFIG_UNDEF_INT);
   config.maxCTAs = options.max_ctas.value_or(NCCL_CONFIG_UNDEF_INT);
   return config;
+}
+
+// A call that never returns can then be left behind.
+std::future<void> Detach(const Device& device, std::function<void()> call) {
+  std::packaged_task<void()> task([select = device.Selector(), call = std::move(call)] {
+    select();
+    call();
+  });
+  std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  return done;
 }
 
 }  // namespace
@@ -53,13 +66,21 @@ ncclUniqueId ShareUniqueId(const Settings& settings, const Group& group) {
 }
 
 Communicators::Communicators(const Settings& settings, Device& device)
-    : settings_(settings),
-      device_(device),
-      nccl_(Nccl::Load(settings.python)),
-      watchdog_(settings.timeout, [this] { Abort(TimedOut()); }) {}
+    : settings_(settings), device_(device), nccl_(Nccl::Load(settings.python)) {}
 
-// Unlike ncclCommDestroy, an abort never waits for a peer. The context has waited for the stream.
-Communicators::~Communicators() { Abort("the context was destroyed"); }
+// An idle stream does not mean that the last data has been sent, so healthy ones are not aborted.
+Communicators::~Communicators() { EndAll(by_group_, nccl_.destroy); }
+
+// All at once, since ending one can wait for a kernel of another.
+void Communicators::EndAll(const std::map<std::string, ncclComm_t>& communicators,
+                           ncclResult_t (*end)(ncclComm_t)) const {
+  std::vector<std::future<void>> ends;
+  ends.reserve(communicators.size());
+  for (const auto& [group, communicator] : communicators)
+    ends.push_back(Detach(device_, [end, communicator] { end(communicator); }));
+  const auto deadline = Clock::now() + settings_.timeout;
+  for (const std::future<void>& ended : ends) ended.wait_until(deadline);
+}
 
 ncclComm_t Communicators::Get(const Group& group) {
   ThrowIfAborted();
@@ -73,52 +94,67 @@ ncclComm_t Communicators::Get(const Group& group) {
   return by_group_[group.name()] = communicator;
 }
 
-// Until it returns there is no communicator to abort, so one that is late is left to its thread.
-ncclComm_t Communicators::Create(const Group& group) {
-  const ncclUniqueId id = ShareUniqueId(settings_, group);
-  std::packaged_task<ncclComm_t()> create(
-      [&nccl = nccl_, select = device_.Selector(), id, group, rank = settings_.rank,
-       config = MakeConfig(settings_.nccl.at(group.name()))]() mutable {
-        select();
-        ncclComm_t communicator = nullptr;
-        nccl.Check(nccl.init(&communicator, group.size(), id, group.RankIn(rank), &config),
-                   "make the communicator of group " + group.name());
-        return communicator;
-      });
-  std::future<ncclComm_t> created = create.get_future();
-  std::thread(std::move(create)).detach();
+// For calls that wait for peers. `call` must own all that it uses.
+void Communicators::Await(const std::string& action, std::function<void()> call) {
+  std::future<void> done = Detach(device_, std::move(call));
   const auto deadline = Clock::now() + settings_.timeout;
-  while (created.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-    if (Clock::now() >= deadline) {
-      Abort(
-          std::format("making that of group {} {}; all members have the ID, so check the network "
-                      "and NCCL_SOCKET_IFNAME",
-                      group.name(), TimedOut()));
-    }
+  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+    if (Clock::now() >= deadline) Abort(std::format("{}, trying to {}", TimedOut(), action));
     ThrowIfAborted();
   }
-  return created.get();
+  try {
+    done.get();
+  } catch (const Error& error) {
+    Abort(error.what());
+    throw;
+  }
 }
 
-void Communicators::Run(const Group& group, std::string_view action,
+ncclComm_t Communicators::Create(const Group& group) {
+  const ncclUniqueId id = ShareUniqueId(settings_, group);
+  const std::string action = "connect group " + group.name();
+  const auto made = std::make_shared<ncclComm_t>();
+  Await(action + ", whose members all have its ID; check the network and NCCL_SOCKET_IFNAME",
+        [&nccl = nccl_, made, action, id, size = group.size(), place = group.RankIn(settings_.rank),
+         config = MakeConfig(settings_.nccl.at(group.name()))]() mutable {
+          nccl.Check(nccl.init(made.get(), size, id, place, &config), action);
+        });
+  return *made;
+}
+
+void Communicators::Run(const Group& group, std::string_view kind,
                         const std::function<ncclResult_t(ncclComm_t)>& call) {
   ncclComm_t communicator = Get(group);
-  const ncclResult_t code = watchdog_.Guard([&] { return call(communicator); });
+  const auto action = [&] { return std::format("{} over group {}", kind, group.name()); };
+  std::unique_lock lock(mutex_);
+  if (abort_reason_.empty() && connected_.emplace(group.name(), kind).second) {
+    by_group_.erase(group.name());  // Out of an abort's reach while a thread is inside it.
+    lock.unlock();
+    Await(action(), [&nccl = nccl_, call, communicator, text = action()] {
+      nccl.Check(call(communicator), text);
+    });
+    lock.lock();
+    by_group_[group.name()] = communicator;
+    return;
+  }
+  const ncclResult_t code = abort_reason_.empty() ? call(communicator) : ncclSuccess;
+  lock.unlock();
+  if (code != ncclSuccess)
+    Abort(std::format("NCCL cannot {}: {}", action(), nccl_.error_string(code)));
   ThrowIfAborted();
-  if (code != ncclSuccess) nccl_.Check(code, std::format("{} over group {}", action, group.name()));
 }
 
 void Communicators::AllReduce(const Group& group, void* data, size_t count, ncclDataType_t type) {
   if (group.size() == 1) return;
-  Run(group, "all-reduce", [&](ncclComm_t comm) {
-    return nccl_.all_reduce(data, data, count, type, ncclSum, comm, device_.stream());
+  Run(group, "all-reduce", [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
+    return nccl.all_reduce(data, data, count, type, ncclSum, comm, stream);
   });
 }
 
 void Communicators::AllGather(const Group& group, const void* from, void* to, size_t size) {
   if (group.size() == 1) return device_.Copy(to, from, size);
-  Run(group, "all-gather", [&](ncclComm_t comm) {
-    return nccl_.all_gather(from, to, size, ncclUint8, comm, device_.stream());
+  Run(group, "all-gather", [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
+    return nccl.all_gather(from, to, size, ncclUint8, comm, stream);
   });
 }
 
@@ -151,13 +187,14 @@ void Communicators::GatherShards(const void* shard, void* whole, size_t shard_si
 
 void Communicators::ReduceGradients(const void* whole, void* shard, size_t shard_count,
                                     ncclDataType_t type, ncclRedOp_t op) {
-  Run(MicsGroup("mics_shard"), "reduce-scatter", [&](ncclComm_t comm) {
-    return nccl_.reduce_scatter(whole, shard, shard_count, type, op, comm, device_.stream());
-  });
+  Run(MicsGroup("mics_shard"), "reduce-scatter",
+      [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
+        return nccl.reduce_scatter(whole, shard, shard_count, type, op, comm, stream);
+      });
   const Group& replicas = MicsGroup("mics_replicate");
   if (replicas.size() == 1) return;
-  Run(replicas, "all-reduce", [&](ncclComm_t comm) {
-    return nccl_.all_reduce(shard, shard, shard_count, type, op, comm, device_.stream());
+  Run(replicas, "all-reduce", [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
+    return nccl.all_reduce(shard, shard, shard_count, type, op, comm, stream);
   });
 }
 
@@ -187,9 +224,11 @@ void Communicators::Synchronize() {
 }
 
 void Communicators::Abort(const std::string& reason) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (abort_reason_.empty()) abort_reason_ = reason;
-  for (const auto& [group, communicator] : std::exchange(by_group_, {})) nccl_.abort(communicator);
+  const auto communicators = std::exchange(by_group_, {});
+  lock.unlock();
+  EndAll(communicators, nccl_.abort);
 }
 
 const Group& Communicators::MicsGroup(std::string_view name) const {

@@ -7,12 +7,12 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "lib/worker/device.h"
 #include "lib/worker/nccl_library.h"
 #include "lib/worker/settings.h"
-#include "lib/worker/watchdog.h"
 
 namespace ptlaunch::worker {
 
@@ -40,7 +40,10 @@ class Communicators {
 
  private:
   ncclComm_t Create(const topology::Group& group);
-  void Run(const topology::Group& group, std::string_view action,
+  void Await(const std::string& action, std::function<void()> call);
+  void EndAll(const std::map<std::string, ncclComm_t>& communicators,
+              ncclResult_t (*end)(ncclComm_t)) const;
+  void Run(const topology::Group& group, std::string_view kind,
            const std::function<ncclResult_t(ncclComm_t)>& call);
   void AllGather(const topology::Group& group, const void* from, void* to, size_t size);
   const topology::Group& MicsGroup(std::string_view name) const;
@@ -51,12 +54,14 @@ class Communicators {
   const Settings& settings_;
   Device& device_;
   const Nccl& nccl_;
+  // Held while NCCL is called, since it must not be aborted in the middle of a call.
   std::mutex mutex_;
+  // Each group's kinds of collective that have run, and so have their connections.
+  std::set<std::pair<std::string, std::string_view>> connected_;
   std::map<std::string, ncclComm_t> by_group_;
   std::string abort_reason_;
   void* scratch_ = nullptr;
   size_t scratch_size_ = 0;
-  Watchdog watchdog_;
 };
 
 }  // namespace ptlaunch::worker

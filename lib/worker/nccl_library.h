@@ -33,6 +33,7 @@ class Nccl {
   PTLAUNCH_LOADED(init, ncclCommInitRankConfig);
   PTLAUNCH_LOADED(async_error, ncclCommGetAsyncError);
   PTLAUNCH_LOADED(abort, ncclCommAbort);
+  PTLAUNCH_LOADED(destroy, ncclCommDestroy);
   PTLAUNCH_LOADED(all_reduce, ncclAllReduce);
   PTLAUNCH_LOADED(all_gather, ncclAllGather);
   PTLAUNCH_LOADED(reduce_scatter, ncclReduceScatter);

@@ -52,7 +52,7 @@ def test_any_idle_node_can_be_lost_under_a_daemon(hosts, fault, how, lost):
     elif fault == "crash":
         hosts.rig("crash", lost)
     else:
-        hosts.signal(lost, "ptlaunch", "KILL" if fault == "kill" else "STOP")
+        hosts.signal(lost, "ptlaunch", "KILL" if fault == "kill" else "STOP", fault == "freeze")
     for node in nodes.values():
         assert node.expect().out == "up 3\nup 2\n"
         assert f"({lost}) was lost: {how}" in node.err
@@ -60,7 +60,7 @@ def test_any_idle_node_can_be_lost_under_a_daemon(hosts, fault, how, lost):
     if fault in ("cut", "freeze"):  # It comes back, learns the verdict, and runs nothing again.
         hosts.run(lost, "ip link set eth0 up")
         hosts.signal(lost, "ptlaunch", "CONT")
-        victim.process.send_signal(18)  # nsenter stops when its child does.
+
         assert victim.expect().out == "up 3\n"
     victim.process.wait()
     hosts.signal("head", "ptlaunch", "TERM")

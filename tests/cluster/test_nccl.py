@@ -54,6 +54,11 @@ def test_check_names_a_host_with_a_bad_name_or_interface(hosts):
         ),
         ({"STANDIN_NCCL_DELAY_MS": 700}, 0, r"warning +each host +slow: .*\[node2\]"),
         ({"STANDIN_NCCL_VERSION": 22809}, 1, r"FAILED +NCCL +version 2.28.9 \[node2\]"),
+        (
+            {"CUDA_MEMORY_FRACTION": 0.001},
+            1,
+            r"FAILED +group world +\d+ bytes do not fit.*\[node2\]",
+        ),
         ({"STANDIN_GPUS": 0}, 1, r"FAILED +GPUs +CUDA shows no GPU.*\[node2\]"),
     ],
 )

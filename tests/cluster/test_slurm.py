@@ -4,11 +4,11 @@ import shlex
 
 import pytest
 
-from harness import PTLAUNCH, ROOT, WORKERS, dumps, sh, wait_until
+from harness import PTLAUNCH, ROOT, WORKERS, sh, wait_until
 
 CLUSTER = [3, "--slurm"]
 GLOO = WORKERS / "all_reduce.py"
-DUMP = WORKERS / "dump.py"
+
 LOOP = "echo up; until [ -e done ]; do sleep 0.05; done"
 
 
@@ -76,15 +76,15 @@ def test_ranks_get_distinct_devices(hosts):
         ("salloc", "-N3 --ntasks-per-node=2 --gpus-per-node=2", 6),
         ("salloc", "-N1 --gres=gpu:1 : -N2 --gres=gpu:2", 5),
     ]:
-        workers = [
-            dump["env"] for dump in dumps(run(hosts, program, options, PTLAUNCH, DUMP).expect())
-        ]
-        devices = [
-            (env["SLURMD_NODENAME"], env["CUDA_VISIBLE_DEVICES"].split(",")[int(env["LOCAL_RANK"])])
-            for env in workers
-        ]
-        assert len(set(devices)) == len(workers) == int(workers[0]["WORLD_SIZE"]) == world, options
-        assert devices == sorted(devices)
+        worker = sh("echo $RANK $SLURMD_NODENAME $LOCAL_RANK $CUDA_VISIBLE_DEVICES")
+        rows = sorted(
+            map(
+                str.split, run(hosts, program, options, PTLAUNCH, *worker).expect().out.splitlines()
+            )
+        )
+        assert [int(row[0]) for row in rows] == list(range(world)), options
+        devices = [(node, visible.split(",")[int(local)]) for _, node, local, visible in rows]
+        assert devices == sorted(set(devices)), options
 
 
 def test_a_workers_exit_code_becomes_the_jobs(hosts, tmp_path):

@@ -110,3 +110,39 @@ def test_past_a_limit_the_offender_is_refused_and_the_job_goes_on(launch, port, 
 
 def test_a_job_needs_an_id(launch, port):
     assert "--rdzv-id" in launch("--coordinator", f"127.0.0.1:{port}", *HOLD).expect(2).err
+
+
+def test_a_newcomer_cannot_claim_a_job_from_a_restarted_daemon(launch, port, tmp_path):
+    server = daemon(launch, port)
+    job = launch(*joining(port, 1), *HOLD).wait_for("up")
+    os.kill(job.agent_pid(), signal.SIGSTOP)
+    server.stop(0)
+    rival = launch(*joining(port, 1), *HOLD, env={"PTLAUNCH_TOKEN": "other"}).wait_for(
+        "waiting for"
+    )
+    server = daemon(launch, port)
+    os.kill(job.agent_pid(), signal.SIGCONT)
+    assert rival.expect(77).out == ""
+    (tmp_path / "done").touch()
+    assert job.expect().out == "up\n"
+    server.stop(0)
+
+
+def test_a_killed_job_can_run_again_and_its_stragglers_stay_out(launch, port, tmp_path):
+    server = daemon(launch, port)
+    flags = [*joining(port, "1:2"), "--rdzv-conf", "keep_alive_interval=1,last_call_timeout=0"]
+    killed = launch(*flags, *HOLD).wait_for("up")
+    os.kill(killed.agent_pid(), signal.SIGKILL)
+    killed.expect(137)
+    server.wait_for("lost contact")
+
+    flags += ["--max-restarts", 1]
+    straggler = launch(*flags, *HOLD).wait_for("up")
+    os.kill(straggler.agent_pid(), signal.SIGSTOP)
+    server.wait_for("silent for")
+    job = launch(*flags, "--max-restarts", 2, *HOLD).wait_for("up")
+    os.kill(straggler.agent_pid(), signal.SIGCONT)
+    assert "its job has ended" in straggler.expect(74).err
+    (tmp_path / "done").touch()
+    assert job.expect().out == "up\n"
+    server.stop(0)

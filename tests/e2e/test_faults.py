@@ -55,7 +55,7 @@ def test_a_victim_that_is_reported_first_is_counted_and_not_blamed(launch, port)
     # Node 1's agent is frozen while its worker fails, so the victim's report comes first.
     worker = sh(
         "echo up $$; until [ -e go$RANK ]; do sleep 0.02; done;"
-        "[ $RANK = 1 ] && exit 42; echo Connection closed by peer >&2; exit 1"
+        "[ $RANK = 1 ] && echo S3: Connection reset by peer >&2 && exit 42; echo gloo: Connection closed by peer >&2; exit 1"
     )
     nodes = [launch(*static(port, 2, rank), *worker, env={"LOGLEVEL": "INFO"}) for rank in (0, 1)]
     pids = [int(node.wait_for("up ").out.split()[1]) for node in nodes]
@@ -121,3 +121,18 @@ def test_survivors_wait_for_an_embedded_coordinators_host_and_then_say_so(launch
     host.expect(137)
     assert "waiting up to 4 s for it" in other.expect(74).err
     assert "was lost and did not come back within 4 s" in other.err
+
+
+def test_a_closed_stdout_costs_at_most_one_restart(launch):
+    job = launch("--max-restarts", 1, *sh("seq 100000"), stdout=subprocess.PIPE)
+    job.process.stdout.close()
+    job.expect()
+
+
+def test_a_killed_agent_leaves_a_true_report(launch, tmp_path):
+    (tmp_path / "r").write_text('{"exit_code": 0}')
+    job = launch("--report", "r", *hold_until("never")).wait_for("up")
+    assert not (tmp_path / "r").exists()
+    os.kill(job.agent_pid(), signal.SIGKILL)
+    job.expect(137)
+    assert json.loads((tmp_path / "r").read_text())["exit_code"] == 137

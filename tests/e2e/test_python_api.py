@@ -161,3 +161,8 @@ def test_scale_tensors_changes_all_or_none():
     with pytest.raises(ptlaunch.Error):
         tensor_parallel.scale_tensors([*tensors, torch.tensor([4])], 2)
     assert [tensor.item() for tensor in tensors] == [2, 1]
+
+
+def test_nccl_without_a_gpu_is_a_clear_error():
+    with pytest.raises(ptlaunch.Error, match="nccl needs a GPU"):
+        ptlaunch.init(backend="nccl", device="cpu")

@@ -1,6 +1,7 @@
 """The GPU suite. It needs only this folder, tests/workers, examples/, a dist/, and PyTorch with NCCL:
 
-    python tests/gpu/suite.py
+        ./dev gpu-kit               # where it was built
+    python tests/gpu/suite.py   # where the GPU is
 
 With too few GPUs, ranks share them, and each poses to NCCL as a host of its own.
 """
@@ -58,6 +59,14 @@ class Gpu(unittest.TestCase):
     def test_native_all_reduce_over_every_group(self):
         out = run(4, ["--tp", 2], ROOT / "dist/lib/ptlaunch/check")
         self.assertEqual(out.count("sums right"), 3, out)
+
+    def test_native_collectives_and_deadline(self):
+        native = [ROOT / "dist/tests/native"]
+        out = run(4, ["--mics-shard-size", 4, "--mics-hierarchical"], *native, "collectives")
+        self.assertEqual(out.count("passed"), 4)
+        with self.assertRaises(subprocess.CalledProcessError) as caught:
+            run(2, [], *native, "deserted", "timeout=20")
+        self.assertEqual(caught.exception.returncode, 1)
 
     def test_python_groups_on_nccl(self):
         flags = ["--mics-shard-size", 4, "--mics-hierarchical"]

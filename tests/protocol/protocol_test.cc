@@ -348,6 +348,18 @@ TEST_F(Protocol, ARangeIsRoundedDownToTheLayout) {
   EXPECT_EQ(c.tickets[0].world_size(), 8);
 }
 
+TEST_F(Protocol, ASpareThatDoesNotFitIsPassedOver) {
+  Configure(2, 2, 1, false);
+  settings.mutable_layout()->set_tp(2);
+  const Agent& a = Add("a", 0, kHosts);
+  Agent& b = Add("b", 0);
+  const Agent& odd = Add("c", 0, !kHosts, 1);
+  Deliver(b, agent::StopSignalled{SIGTERM});
+  EXPECT_EQ(a.exit_code, std::nullopt);
+  EXPECT_THAT(Add("d", 0).tickets, SizeIs(1));
+  EXPECT_THAT(odd.tickets, SizeIs(0));
+}
+
 agent::WorkerAsked Ask(uint64_t call, int rank, topology::Axis axis, const std::string& payload) {
   return {call,
           {.rank = rank,

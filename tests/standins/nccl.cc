@@ -25,18 +25,19 @@ struct ncclComm {
 
   char* Slot(int place) const { return memory + ((place + 1) * kSlot); }
 
-  bool Meet() {
+  void Meet() {
     const std::atomic_ref arrivals(*reinterpret_cast<int*>(memory));
+    in_call = true;
     ++arrivals;
-    for (++meetings; arrivals < meetings * size && !aborted;) usleep(100);
-    return !aborted;
+    for (++meetings; arrivals < meetings * size;) usleep(100);
+    in_call = false;
   }
 
   char* memory;
   int size;
   int rank;
   int meetings = 0;
-  std::atomic<bool> aborted = false;
+  std::atomic<bool> in_call = false;
 };
 
 namespace {
@@ -59,9 +60,10 @@ ncclResult_t Share(ncclComm_t comm, const void* own, size_t size, const auto& re
   if (size > ncclComm::kSlot) return ncclInvalidArgument;
   usleep(1000 * Number("STANDIN_NCCL_DELAY_MS"));
   std::memcpy(comm->Slot(comm->rank), own, size);
-  if (!comm->Meet()) return ncclInternalError;
+  comm->Meet();
   read();
-  return comm->Meet() ? ncclSuccess : ncclInternalError;
+  comm->Meet();
+  return ncclSuccess;
 }
 
 template <typename T>
@@ -92,9 +94,13 @@ ncclResult_t ncclGetVersion(int* version) {
 const char* ncclGetErrorString(ncclResult_t) { return "stand-in error"; }
 const char* ncclGetLastError(ncclComm_t) { return ""; }
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) { return *error = ncclSuccess; }
-ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  comm->aborted = true;
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  delete comm;
   return ncclSuccess;
+}
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  if (comm->in_call) std::abort();  // The real one frees it, and forbids this.
+  return ncclCommDestroy(comm);
 }
 
 // As in the real one: a password, and then this host's address.

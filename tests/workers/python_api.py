@@ -32,7 +32,9 @@ def reuse():
         assert ctx.group("tp").ranks == [rank % 2, rank % 2 + 2]
         assert total(ctx.group("tp")) == 5 << rank % 2
 
-    dist.new_group([0, 1])  # Now the ranks have different numbers of groups.
+    pair = dist.new_group([0, 1])  # Now the ranks have different numbers of groups.
+    if rank < 2:
+        ptlaunch.init(group=pair, timeout=100).destroy()
     with ptlaunch.init(pp=2, timeout=100) as ctx:
         assert total(ctx.group("pp")) == 5 << rank % 2
     os.environ["RANK"] = str((rank + 1) % 4)

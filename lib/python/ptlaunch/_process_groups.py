@@ -52,6 +52,7 @@ class Factory:
         self.backend = backend
         self._timeout = timeout
         self._high_priority = high_priority
+        self._made_together: dict[object, ProcessGroup] = {}
 
     def start_default(self, rank: int, world_size: int, nccl: Mapping[str, int]) -> None:
         if self.backend == FAKE:
@@ -78,6 +79,7 @@ class Factory:
         if "nccl" not in backend:
             return None
         options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=self._high_priority)
+        options._timeout = self._timeout  # PyTorch warns if the two differ.
         for name, value in nccl.items():
             setattr(options.config, name, value)
         return options
@@ -105,7 +107,8 @@ class Factory:
 
         With a table of the family's groups, all ranks make all of them together.
         """
-        made = _subgroups.setdefault(default_group(), {})
+        # Ranks that make groups together must all make the same, whatever some of them have kept.
+        made = self._made_together if table else _subgroups.setdefault(default_group(), {})
         key = (family, backend, tuple(nccl.items()), self._timeout, self._high_priority)
         if key not in made:
             for members in table or [ranks]:

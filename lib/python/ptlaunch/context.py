@@ -303,6 +303,8 @@ def init(
         backend = _device.backend_for(chosen)
 
     assert backend is not None
+    if "nccl" in backend and not (chosen.type == "cuda" and dist.is_nccl_available()):
+        raise Error(f"nccl needs a GPU and a PyTorch that has NCCL, but this rank is on {chosen}")
     factory = _process_groups.Factory(
         backend, timedelta(seconds=handle.real("timeout")), high_priority_stream
     )
