@@ -21,6 +21,7 @@ namespace ptlaunch::agent {
 namespace {
 
 constexpr absl::Duration kForkPatience = absl::Seconds(20);
+constexpr absl::Duration kImportPatience = absl::Minutes(10);
 // The interpreter and -u.
 constexpr size_t kInterpreterWords = 2;
 
@@ -49,7 +50,14 @@ Preloader::Preloader(EventLoop& loop, const Job& job, rlimit open_files,
                      std::function<void(std::string)> say)
     : job_(job),
       say_(std::move(say)),
-      deadline_(loop, [this] { GiveUp("the preloaded process does not answer"); }) {
+      deadline_(
+          loop,
+          [this] {
+            GiveUp(ready_ ? "the preloaded process does not answer" : "the imports do not end");
+          }),
+      slow_notice_(loop, [this] {
+        if (pid_ != 0 && !ready_) say_("still waiting for the imports of --preload");
+      }) {
   if (!job.program.preload) return;
   std::array<int, 2> ends{-1, -1};
   socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
@@ -70,6 +78,8 @@ Preloader::Preloader(EventLoop& loop, const Job& job, rlimit open_files,
     return;
   }
   pid_ = child->pid;
+  slow_notice_.Start(absl::Seconds(30));
+  deadline_.Start(kImportPatience);
   watch_.emplace(loop, socket_.get(), [this] { Receive(); });
 }
 
@@ -81,8 +91,13 @@ void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
 }
 
 bool Preloader::Cancel() {
-  if (!ready_) done_ = nullptr;
-  return !ready_;
+  if (ready_) return false;
+  done_ = nullptr;
+  // The next generation would hang in the same way.
+  if (job_.timeouts.hang != absl::ZeroDuration() &&
+      MonotonicNow() - started_ >= job_.timeouts.startup)
+    GiveUp("the imports do not end");
+  return true;
 }
 
 void Preloader::SendRequest() {
@@ -117,6 +132,7 @@ void Preloader::Receive() {
   if (absl::ConsumePrefix(&text, "unsafe ")) return GiveUp(Printable(text));
   if (text == "ready") {
     ready_ = true;
+    deadline_.Cancel();
     if (done_) SendRequest();
     return;
   }

@@ -48,6 +48,8 @@ class Preloader {
   std::vector<SpawnOptions> workers_;
   Done done_;
   Timer deadline_;
+  Timer slow_notice_;
+  absl::Duration started_ = MonotonicNow();
   std::optional<ReadWatch> watch_;
 };
 

@@ -1,5 +1,5 @@
-// Usage: echo_server PORT. The floor for a coordinator: gRPC's callback API with its defaults,
-// which answers each state with an empty directive.
+// Usage: echo_server PORT. The floor for a coordinator: gRPC's callback API, tuned alike, which
+// answers each state with an empty directive.
 #include <grpcpp/grpcpp.h>
 
 #include <string>
@@ -37,6 +37,8 @@ int main(int, char** argv) {
   ptlaunch::RaiseOpenFileLimit();
   ptlaunch::Echo echo;
   grpc::ServerBuilder builder;
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.AddListeningPort(std::string("127.0.0.1:") + argv[1], grpc::InsecureServerCredentials());
   builder.RegisterService(&echo).BuildAndStart()->Wait();
 }

@@ -28,6 +28,9 @@ ENV = {
 }
 
 Command = Sequence[object]
+# Seconds after which a restart counts as not coming.
+GIVE_UP = 90
+
 T = TypeVar("T")
 _ports = itertools.count(24000)
 

@@ -34,9 +34,10 @@ os.execvp("sleep", ["sleep", "600"])
 
 def seconds(command: Command) -> float:
     start = time.monotonic()
-    with running(command) as process:
-        if process.wait() != 0:
-            raise RuntimeError(f"{command} failed")
+    with running(command, stderr=subprocess.PIPE) as process:
+        errors = process.communicate()[1]
+        if process.returncode != 0:
+            raise RuntimeError(f"{command[0]} failed: {errors[-400:]!r}")
         return time.monotonic() - start
 
 
@@ -126,4 +127,5 @@ def logs(_: Path) -> Iterator[Row]:
         sample(PTLAUNCH, 5)[1],
         "a prompt reader",
         median(peak for _, peak in ours),
+        1 / 2,
     )

@@ -1,6 +1,7 @@
 """The time to a DDP step: from a cold start, after a rank is killed, and after a node is lost."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from statistics import median
 
 from measure import (
     ENV,
+    GIVE_UP,
     LOOPBACK,
     PTLAUNCH,
     ROOT,
@@ -24,12 +26,11 @@ from measure import (
     kill_tree,
     running,
 )
-from overhead import EIGHT, seconds
+from overhead import seconds
 
 PRELOAD = [PTLAUNCH, "--preload"]
 # By default, torchrun's restarts often read the last attempt's keys and fail.
 OWN_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-GIVE_UP = 90
 
 
 class Steps:
@@ -127,7 +128,7 @@ def rank_killed(_: Path) -> Iterator[Row]:
 def after_a_lost_node(
     first: Command, second: Command, lose: Callable[[int], object], env: dict[str, str]
 ) -> float:
-    """GIVE_UP, which flatters the launcher, if the survivor has taken no step by then."""
+    """Infinite if the survivor has taken no step within GIVE_UP."""
     with (
         steps() as log,
         running([*first, *log.script], env),
@@ -139,8 +140,7 @@ def after_a_lost_node(
         try:
             return log.first(lambda at, _, world: at > start and world == 2, GIVE_UP)[0] - start
         except TimeoutError:
-            print(f"{first}: no step within {GIVE_UP} s", file=sys.stderr)
-            return GIVE_UP
+            return math.inf
 
 
 def node_killed(_: Path) -> Iterator[Row]:
@@ -194,13 +194,15 @@ def ft_launcher(peers: Path) -> Iterator[Row]:
         )
         subprocess.run(
             [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"],
-            check=False,
+            check=True,
         )
     try:
         theirs = median(
             seconds([program, *c10d("1", 8), *LOOPBACK, "--no-python", "true"]) for _ in range(3)
         )
-        ours = median(seconds([PTLAUNCH, *EIGHT, "true"]) for _ in range(11))
+        ours = median(
+            seconds([PTLAUNCH, *c10d("1", 8), *LOOPBACK, "--no-python", "true"]) for _ in range(11)
+        )
         yield Row(
             "Launch and reap 8 no-op workers", "ms", 1000 * ours, "ft_launcher", 1000 * theirs
         )

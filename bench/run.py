@@ -9,7 +9,7 @@ from pathlib import Path
 import overhead
 import restarts
 import servers
-from measure import BUILT, Row, output
+from measure import BUILT, GIVE_UP, Row, output
 
 
 def topology(_: Path) -> Iterator[Row]:
@@ -37,12 +37,16 @@ BENCHMARKS = {
 
 
 def number(value: float) -> str:
+    if math.isinf(value):
+        return f"no step in {GIVE_UP}"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def chart(rows: list[Row]) -> str:
     """A bar on a logarithmic scale for each comparison with torchrun."""
-    rows = [row for row in rows if row.peer == "torchrun" and row.target]
+    rows = [
+        row for row in rows if row.peer == "torchrun" and row.target and math.isfinite(row.ratio)
+    ]
     parts = [
         '<text x="10" y="22" font-weight="bold">How many times less than torchrun (logarithmic)</text>'
     ]
@@ -79,7 +83,7 @@ def main() -> None:
                 else number(row.target) + ("" if row.ratio >= row.target else ", **missed**")
             )
             print(
-                f"| {row.work} | {number(row.ours)} {row.unit} | {row.peer} | {number(row.theirs)} {row.unit} | {number(row.ratio)} | {target} |",
+                f"| {row.work} | {number(row.ours)} {row.unit} | {row.peer} | {number(row.theirs)} {row.unit} | {number(row.ratio) if 0 < row.ratio < math.inf else ''} | {target} |",
                 flush=True,
             )
     if options.chart:

@@ -100,11 +100,15 @@ def scale(_: Path) -> Iterator[Row]:
         echo["memory"],
     )
     yield Row(
+        "Coordinator's peak memory, 16,384 agents", "MiB", large["memory"], "1 GB", 1e9 / 2**20, 1
+    )
+    yield Row(
         "Bytes for each of 16,384 agents to form",
         "B",
         large["form bytes"],
         "1,024 agents",
         small["form bytes"],
+        1 / 1.2,
     )
     yield Row(
         "Job-wide restart of 16,384 agents",

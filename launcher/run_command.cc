@@ -160,6 +160,10 @@ int RunJob(CommandLine line, Machine machine, bool as_torchrun) {
     machine.arrangement.fill_gpus = !machine.arrangement.task_index;
   if (!hosts.empty()) line.flags.erase("master-addr");
 
+  if (line.command == Command::kPlan && !inference.srun_nodes.empty() &&
+      !flags.Has("nproc-per-node") && !machine.arrangement.in_slurm_step) {
+    flags.Fail("plan cannot count the allocation's GPUs from outside it; give --nproc-per-node");
+  }
   if (line.command == Command::kPlan) return Plan(flags, line.flags, config->nccl, hosts, machine);
   if (!hosts.empty() || !inference.srun_nodes.empty()) {
     return RunElsewhere(flags, hosts.empty() ? typed : line.flags, config->nccl, line.program,

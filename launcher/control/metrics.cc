@@ -1,7 +1,10 @@
+#include <utf8_validity.h>
+
 #include <algorithm>
 #include <functional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "launcher/control/views.h"
@@ -14,8 +17,8 @@ using v1::JobStatus;
 
 std::string Label(std::string_view name, std::string_view value) {
   // Prometheus refuses a whole scrape that is not UTF-8.
-  std::string text = Printable(value);
-  std::ranges::replace_if(text, [](char c) { return !absl::ascii_isascii(c); }, '?');
+  const std::string text =
+      utf8_range::IsStructurallyValid(value) ? Printable(value) : absl::CHexEscape(value);
   return absl::StrCat(name, "=\"", absl::StrReplaceAll(text, {{"\\", R"(\\)"}, {"\"", R"(\")"}}),
                       "\"");
 }

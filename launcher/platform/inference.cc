@@ -42,7 +42,8 @@ Inference Infer(FlagReader& flags, const Machine& machine, bool as_torchrun) {
   } else if (!off) {
     inference = InferKubernetes(flags, machine, told);
   }
-  inference.arrangement.in_slurm_step = machine.environment.contains("SLURM_STEP_ID");
+  inference.arrangement.in_slurm_step =
+      machine.environment.contains("SLURMD_NODENAME");  // A batch script is a step too.
   return inference;
 }
 

@@ -77,6 +77,10 @@ Inference InferKubernetes(FlagReader& flags, const Machine& machine, bool rank_o
   Inference inference;
   // Under c10d the coordinator assigns the ranks, and the job may have spares.
   const bool has_ranks = flags.Has("node-rank") || flags.Text("rdzv-backend", "static") != "static";
+  if (rank_only && !has_ranks && !flags.Has("nnodes") && flags.Has("master-addr") &&
+      machine.Variable("JOB_COMPLETION_INDEX", "0") != "0") {
+    flags.Warn("this pod runs alone, because an Indexed Job gives no size; add --nnodes");
+  }
   if (rank_only && (has_ranks || flags.Has("standalone") || !flags.Has("nnodes"))) return inference;
   std::string_view source = FromLeaderWorkerSet(machine, inference);
   if (source.empty()) source = FromPodRanks(machine, inference);

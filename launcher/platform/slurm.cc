@@ -57,13 +57,7 @@ Inference InferAllocation(FlagReader& flags, const Machine& machine) {
   inference.Default("nnodes", absl::StrCat(count), "SLURM_JOB_NODELIST");
   if (flags.Has("coordinator"))
     inference.Default("rdzv-id", JobId(machine, "batch"), "SLURM_JOB_ID");
-  // A batch script runs on its first node. The shell of salloc may be on a login host.
-  if (count == 1 && machine.environment.contains("SLURMD_NODENAME") && !flags.Has("srun-args")) {
-    inference.srun_nodes.clear();
-    inference.summary = absl::StrCat("SLURM job ", machine.Variable("SLURM_JOB_ID"), ": 1 node");
-  } else {
-    inference.Default("rdzv-backend", "c10d", "SLURM_JOB_ID");
-  }
+  inference.Default("rdzv-backend", "c10d", "SLURM_JOB_ID");
   return inference;
 }
 

@@ -99,7 +99,8 @@ class Supervisor {
         // Killed, ssh and srun could not tell the far end. The end of their input does.
         .dies_with_parent = false};
     for (const auto& [name, value] : job_.environment)
-      options.environment.push_back(absl::StrCat(name, "=", value));
+      if (!link.launch.hidden_variables.contains(name))
+        options.environment.push_back(absl::StrCat(name, "=", value));
     const auto child = Spawn(options);
     if (!child.ok()) return child.status();
     link.pid = child->pid;

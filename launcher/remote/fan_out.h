@@ -1,6 +1,7 @@
 #ifndef PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_H_
 #define PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct Launch {
   std::string path;
   std::vector<std::string> arguments;
   v1::RemoteStart start;
+  std::set<std::string> hidden_variables;
 };
 
 // Starts the launches, at most `width` before their nodes answer. It merges their output, passes

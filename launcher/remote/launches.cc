@@ -85,6 +85,9 @@ StringMap ExportedVariables(FlagReader& flags, const Machine& machine) {
       exported[name] = value;
   }
   ReadEnvFile(flags, machine.Variable("HOME") + "/.deepspeed_env", exported);
+  if (const std::string named = machine.Variable("DS_ENV_FILE");
+      !named.empty() && access(named.c_str(), F_OK) != 0)
+    flags.Fail(absl::StrCat("DS_ENV_FILE=", named, ": no such file"));
   ReadEnvFile(flags, machine.Variable("DS_ENV_FILE", ".deepspeed_env"), exported);
 
   const std::string list = flags.Text("export");
@@ -96,7 +99,9 @@ StringMap ExportedVariables(FlagReader& flags, const Machine& machine) {
     } else if (machine.environment.contains(item)) {
       exported[name] = machine.Variable(name);
       last_value = nullptr;
-    } else if (last_value != nullptr) {
+    } else if (last_value != nullptr &&
+               (!IsVariableName(name) || absl::AsciiStrToUpper(name) != name ||
+                absl::ascii_isdigit(name[0]))) {
       absl::StrAppend(last_value, ",", item);  // As in NCCL_IB_HCA=mlx5_0,mlx5_1.
     } else {
       flags.Fail(absl::StrCat("--export: ", item, " is not set here"));
@@ -209,6 +214,24 @@ Launch SrunLaunch(FlagReader& flags, std::span<const int> nodes, const Machine& 
   Launch launch = LaunchOf(flags, machine, "srun", "the allocation", std::move(start));
   std::vector<std::string>& words = launch.arguments;
   const std::vector<std::string> extra = ReadWords(flags, "srun-args");
+  for (const std::string_view word : extra) {
+    for (const std::string_view taken :
+         {"--output", "-o", "--error", "-e", "--input", "-i", "--label", "-l", "--pty"}) {
+      if (word.starts_with(taken))
+        flags.Refuse(
+            "srun-args",
+            "ptlaunch needs srun's streams as they are; use --log-dir, --tee or --log-prefix");
+    }
+  }
+  // srun would take the allocation's requests for each task to be the agent's, and give it one
+  // task's share.
+  for (const auto& [name, value] : machine.environment) {
+    for (const std::string_view prefix :
+         {"SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND",
+          "SLURM_NTASKS_PER_GPU", "SLURM_LABELIO"}) {
+      if (name.starts_with(prefix)) launch.hidden_variables.insert(name);
+    }
+  }
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (i > 0) words.emplace_back(":");
     if (nodes.size() > 1) words.push_back(absl::StrCat("--het-group=", i));

@@ -96,7 +96,15 @@ std::optional<Suspicion> Suspect(const std::vector<Stack>& stacks) {
        },
        absl::StrCat("not where the other ", Count(most, "rank"), " are")},
   });
-  for (const Suspicion& rule : rules) {
+  // Most ranks in one place may be waiting too, at an asynchronous handle or for their GPU. Or they
+  // may all
+  // be stuck on one thing while the rest wait for them.
+  const bool ambiguous = waiting > 0 && std::ranges::any_of(stacks, [all](const Stack& stack) {
+                           return 2 * stack.ranks_size() > all && !WaitsForPeers(stack) &&
+                                  stack.condition() == Stack::RUNNING;
+                         });
+  constexpr size_t kFirmRules = 3;
+  for (const Suspicion& rule : rules | std::views::take(ambiguous ? kFirmRules : rules.size())) {
     if (const int count = RanksWhere(stacks, rule.holds); count > 0 && count < all) return rule;
   }
   return std::nullopt;

@@ -29,9 +29,9 @@ v1::Diagnosis Of(const std::vector<std::vector<std::string>>& frames_by_rank,
   return Diagnose(stacks);
 }
 
-TEST(Diagnosis, RanksOutsideTheCollectiveAreSuspectsEvenIfTheyAreMost) {
-  EXPECT_EQ(Of({{kReduce}, {kQueue, kMain}, {kQueue, kMain}}).conclusion(),
-            "suspect ranks 1-2 at " + kMain + ": not in a collective, with 1 rank waiting in one");
+TEST(Diagnosis, RanksOutsideTheCollectiveAreSuspects) {
+  EXPECT_EQ(Of({{kReduce}, {kQueue, kMain}, {kQueue, kMain}, {kReduce}}).conclusion(),
+            "suspect ranks 1-2 at " + kMain + ": not in a collective, with 2 ranks waiting in one");
 }
 
 TEST(Diagnosis, OtherRules) {
@@ -49,7 +49,8 @@ TEST(Diagnosis, OtherRules) {
 
 TEST(Diagnosis, SaysWhenNoRankStandsOut) {
   for (const v1::Diagnosis& diagnosis :
-       {Of({{kReduce}, {kReduce}}), Of({{kMain}, {kQueue}}), Of({{}, {}}), Of({{kMain}})}) {
+       {Of({{kReduce}, {kReduce}}), Of({{kMain}, {kMain}, {kReduce}}), Of({{kMain}, {kQueue}}),
+        Of({{}, {}}), Of({{kMain}})}) {
     EXPECT_EQ(diagnosis.conclusion(), "the evidence does not single out a rank");
     EXPECT_EQ(diagnosis.suspects_size(), 0);
   }

@@ -74,6 +74,7 @@ def test_ranks_get_distinct_devices(hosts):
         ("srun", "-N2 --ntasks-per-node=2 --gpus-per-task=1", 4),
         ("srun", "-N2 --gpus=3", 3),
         ("salloc", "-N3 --ntasks-per-node=2 --gpus-per-node=2", 6),
+        ("salloc", "-N2 --ntasks-per-node=3 --gpus-per-task=1", 6),
         ("salloc", "-N1 --gres=gpu:1 : -N2 --gres=gpu:2", 5),
     ]:
         worker = sh("echo $RANK $SLURMD_NODENAME $LOCAL_RANK $CUDA_VISIBLE_DEVICES")
@@ -124,8 +125,10 @@ def test_two_steps_at_once_and_a_taken_port(hosts, tmp_path):
     squatter.expect(143)
 
 
-@pytest.mark.parametrize("scope", ["", "--batch"])
-def test_usr1_arrives_once_and_scancel_leaves_nothing(hosts, tmp_path, scope):
+@pytest.mark.parametrize(
+    ("size", "scope"), [("-N3", ""), ("-N3", "--batch"), ("-N1 --gres=gpu:3", "")]
+)
+def test_usr1_arrives_once_and_scancel_leaves_nothing(hosts, tmp_path, size, scope):
     (tmp_path / "count.py").write_text(
         "import os, signal, subprocess\n"
         "signals = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}\n"
@@ -136,7 +139,7 @@ def test_usr1_arrives_once_and_scancel_leaves_nothing(hosts, tmp_path, scope):
         "    os.write(1, f'got {number.name}\\n'.encode())\n"
         "open('saved' + os.environ['RANK'], 'w')\n"
     )
-    job = batch(hosts, "-N3", "--shutdown-timeout", 1, "count.py")
+    job = batch(hosts, size, "--shutdown-timeout", 1, "count.py")
     await_log(tmp_path, "up\n", 3)
     hosts.run("head", f"scancel --signal=USR1 {scope} 1")
     await_log(tmp_path, "got SIGUSR1", 3)

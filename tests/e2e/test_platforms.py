@@ -107,6 +107,7 @@ def test_what_turns_inference_off(launch, tmp_path, flags):
         (["--hosts", ""], {}, "it names no host"),
         (["--hosts=-oProxyCommand=x"], {}, "is not a host name"),
         (["--hosts", "localhost", "--export", "UNSET"], {}, "UNSET is not set here"),
+        (["--hosts", "localhost", "--export", "A=1,UNSET"], {}, "UNSET is not set here"),
         (["--exclude", "a"], {}, "it needs --hostfile or --hosts"),
     ],
 )

@@ -132,3 +132,13 @@ def test_a_kill_leaves_nothing_behind(launch, tmp_path, victim):
         os.kill(int(worker), signal.SIGKILL)
         job.wait_for("up", 2).stop()
     wait_until(lambda: not launch.alive())
+
+
+def test_imports_that_hang_cost_one_generation(launch, tmp_path):
+    (tmp_path / "torch.py").write_text("import time; time.sleep(600)")
+    (tmp_path / "job.py").write_text("print('ran')")
+    job = launch(
+        "--preload", "--hang-timeout", 2, "--startup-timeout", 2, "--max-restarts", 1, "job.py"
+    )
+    assert job.expect().out == "ran\n"
+    assert "because the imports do not end" in job.err

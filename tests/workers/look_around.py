@@ -33,6 +33,10 @@ if __name__ == "__main__":
             sorted(vars(sys.modules["__main__"])),
         ],
         "stdin": sys.stdin.read(),
+        "streams": [
+            (s.name, s.seekable(), s.reconfigure(errors="replace"))
+            for s in (sys.stdout, sys.stderr)
+        ],
         "unbuffered": sys.stdout.write_through,
         "handlers": [str(signal.getsignal(number)) for number in (1, 2, 10, 13, 15, 17)],
         "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),

@@ -168,6 +168,12 @@ def become(worker: Worker) -> None:
     old: Any = sys.stdin
     fresh = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
     vars(sys).update(stdin=fresh, __stdin__=fresh)
+    # In place, since logging handlers hold these. They remember whether the old file could seek.
+    for old in (sys.__stdout__, sys.__stderr__):
+        raw, name = old.buffer, old.name
+        raw.__init__(old.fileno(), "wb", closefd=False)
+        raw.name = name
+        old.__init__(raw, old.encoding, old.errors, "\n", write_through=True)
     modules: dict[str, Any] = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
@@ -239,9 +245,9 @@ def main() -> None:
         os.dup2(null.fileno(), 0)
     extra = [name for name in sys.argv[1].split(",") if name]
     del sys.argv[:2]
-    safe_path = getattr(sys.flags, "safe_path", False)
-    if not safe_path:
-        sys.path[0] = first_search_folder(sys.argv)
+    folder = first_search_folder(sys.argv)
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = folder
 
     # Blocked, not ignored, so that the handlers which modules install are kept.
     signal.pthread_sigmask(signal.SIG_BLOCK, SHIELDED)
@@ -256,8 +262,8 @@ def main() -> None:
     worker = serve(link)
     link.close()
     become(worker)
-    if not safe_path:
-        sys.path[0] = first_search_folder(worker.arguments)
+    if folder in sys.path:  # With $local_rank in the script's name, it differs by worker.
+        sys.path[sys.path.index(folder)] = first_search_folder(worker.arguments)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SHIELDED)
     run(worker.arguments)
 
