@@ -14,15 +14,21 @@ namespace {
 
 using v1::Cause;
 
-constexpr absl::Duration kFirstNotice = absl::Seconds(2);
 constexpr absl::Duration kNoticeInterval = absl::Seconds(30);
 // How long an agent that wants to exit waits for the coordinator to let it.
 constexpr absl::Duration kReleasePatience = absl::Seconds(5);
 constexpr absl::Duration kShortPatience = absl::Seconds(1);
 
+// A large job takes longer to gather, and each notice costs its coordinator a message.
+absl::Duration FirstNotice(const v1::Settings& settings) {
+  return std::clamp(absl::Milliseconds(2) * settings.min_nodes(), absl::Seconds(2),
+                    kNoticeInterval);
+}
+
 }  // namespace
 
-AgentCore::AgentCore(Config config) : config_(std::move(config)), next_notice_(kFirstNotice) {
+AgentCore::AgentCore(Config config)
+    : config_(std::move(config)), next_notice_(FirstNotice(config_.settings)) {
   *state_.mutable_settings() = config_.settings;
   *state_.mutable_node() = config_.node;
   state_.mutable_node()->set_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.lease));
@@ -357,7 +363,7 @@ void AgentCore::On(const CannotGoOn& cannot) { Leave(cannot.cause, kShortPatienc
 
 void AgentCore::StartWaiting() {
   waiting_since_ = now();
-  next_notice_ = kFirstNotice;
+  next_notice_ = FirstNotice(config_.settings);
 }
 
 void AgentCore::WatchWait() {
@@ -371,7 +377,7 @@ void AgentCore::WatchWait() {
   } else if (link_ != Link::kUp) {
     SayWait();
   } else if (waited >= next_notice_ || waited >= config_.timeouts.join - 2 * kTickInterval) {
-    Ping();  // The answer says who is missing now.
+    if (!state_.ping()) Ping();  // The answer says who is missing now.
   }
 }
 

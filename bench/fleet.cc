@@ -46,6 +46,7 @@ class Fleet {
     agent::AgentCore core;
     std::optional<rpc::Client> client;
     bool answered = false;
+    int last_order = 0;
     int first_running = 0;
   };
 
@@ -55,16 +56,21 @@ class Fleet {
     return absl::ToDoubleSeconds(absl::DurationFromTimespec(time));
   }
 
+  void CountBytes(const auto& message, bool heartbeat) {
+    (heartbeat ? heartbeat_bytes_ : bytes_) += static_cast<int64_t>(message.ByteSizeLong());
+  }
+
   void BeginPhase() {
     began_ = MonotonicNow();
     server_before_ = ServerSeconds();
-    bytes_ = 0;
+    bytes_ = heartbeat_bytes_ = 0;
   }
 
   void EndPhase(std::string_view name) {
-    std::println(R"({{"phase": "{}", "seconds": {}, "cpu": {}, "bytes": {}, "starts": {}}})", name,
-                 absl::ToDoubleSeconds(MonotonicNow() - began_), ServerSeconds() - server_before_,
-                 bytes_ / size_, starts_);
+    std::println(
+        R"({{"phase": "{}", "seconds": {}, "cpu": {}, "bytes": {}, "all bytes": {}, "starts": {}}})",
+        name, absl::ToDoubleSeconds(MonotonicNow() - began_), ServerSeconds() - server_before_,
+        bytes_ / size_, (bytes_ + heartbeat_bytes_) / size_, starts_);
     std::fflush(stdout);
     BeginPhase();
   }
@@ -90,7 +96,8 @@ class Fleet {
   }
 
   void OnDirective(Agent& agent, const v1::Directive& directive) {
-    bytes_ += static_cast<int64_t>(directive.ByteSizeLong());
+    CountBytes(directive,
+               std::exchange(agent.last_order, directive.order_case()) == directive.order_case());
     if (!std::exchange(agent.answered, true)) {
       AddAgent();
       if (++answered_ == size_ && !quiet_) {
@@ -117,7 +124,7 @@ class Fleet {
   void Handle(Agent& agent, const agent::Event& event) {
     const auto carry_out = absl::Overload{
         [&](v1::AgentState& state) {
-          bytes_ += static_cast<int64_t>(state.ByteSizeLong());
+          CountBytes(state, state.ping() && state.sequence() > 1);
           agent.client->Send(std::move(state));
         },
         [&](v1::Directive::OpenStore& open) {
@@ -152,6 +159,7 @@ class Fleet {
   int answered_ = 0;
   int starts_ = 0;
   int64_t bytes_ = 0;
+  int64_t heartbeat_bytes_ = 0;
   absl::Duration began_;
   double server_before_ = 0;
   Timer tick_;

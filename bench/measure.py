@@ -1,10 +1,12 @@
 """What the benchmarks share: starting jobs, reading /proc, and a row of results."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -57,6 +59,22 @@ def free_port() -> int:
             return port
 
 
+def leave_the_network() -> None:
+    """Keeps only loopback. PyTorch's store asks DNS for each client's name, and must not be timed on that."""
+    uid, gid = os.getuid(), os.getgid()
+    os.unshare(os.CLONE_NEWNET | (os.CLONE_NEWUSER if uid else 0))
+    if uid:
+        for name, text in [
+            ("setgroups", "deny"),
+            ("uid_map", f"{uid} {uid} 1"),
+            ("gid_map", f"{gid} {gid} 1"),
+        ]:
+            Path("/proc/self", name).write_text(text)
+    set_interface_flags, up = 0x8914, 1
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, set_interface_flags, struct.pack("16sH22x", b"lo", up))
+
+
 def await_port(port: int) -> None:
     def is_open() -> bool:
         with socket.socket() as probe:
@@ -96,11 +114,11 @@ def kill_tree(pid: int) -> None:
 def running(
     command: Command, env: dict[str, str] | None = None, **options: Any
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    options = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL) | options
     with tempfile.TemporaryDirectory() as temp:
         words = [str(word) for word in command]
         with subprocess.Popen(
-            words, env=ENV | {"TMPDIR": temp} | (env or {}), **quiet | options
+            words, env={**ENV, "TMPDIR": temp, **(env or {})}, **options
         ) as process:
             try:
                 yield process

@@ -92,6 +92,8 @@ def cold_start(_: Path) -> Iterator[Row]:
 
 
 def after_a_killed_rank(launcher: Command, env: dict[str, str]) -> float:
+    pid = 0
+
     def sample() -> float:
         nonlocal pid
         time.sleep(0.5)
@@ -184,18 +186,20 @@ def link_cut(_: Path) -> Iterator[Row]:
     )
 
 
-def ft_launcher(peers: Path) -> Iterator[Row]:
+def install_ft_launcher(peers: Path) -> None:
     venv = peers / "ft_launcher"
-    program = venv / "bin/ft_launcher"
-    if not program.exists():
+    if not (venv / "bin/ft_launcher").exists():
         subprocess.run(
             [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", venv],
             check=True,
         )
         subprocess.run(
-            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"],
-            check=True,
+            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"], check=True
         )
+
+
+def ft_launcher(peers: Path) -> Iterator[Row]:
+    program = peers / "ft_launcher/bin/ft_launcher"
     try:
         theirs = median(
             seconds([program, *c10d("1", 8), *LOOPBACK, "--no-python", "true"]) for _ in range(3)

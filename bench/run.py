@@ -9,7 +9,7 @@ from pathlib import Path
 import overhead
 import restarts
 import servers
-from measure import BUILT, GIVE_UP, Row, output
+from measure import BUILT, GIVE_UP, Row, leave_the_network, output
 
 
 def topology(_: Path) -> Iterator[Row]:
@@ -72,6 +72,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {unknown.pop()}")
+    if not options.names or "ft_launcher" in options.names:
+        restarts.install_ft_launcher(options.peers)
+    leave_the_network()
     print("| Work | ptlaunch | Beside | Its cost | Ratio | Target |\n|---|---|---|---|---|---|")
     rows = []
     for name in options.names or BENCHMARKS:

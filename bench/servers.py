@@ -21,7 +21,16 @@ AGENTS = 16384
 def store(_: Path) -> Iterator[Row]:
     ports = free_port(), free_port()
     with (
-        running([PTLAUNCH, "--master-port", ports[0], "--no-python", "sleep", 600]),
+        running(
+            [
+                PTLAUNCH,
+                "--master-port",
+                ports[0],
+                "--no-python",
+                "sleep",
+                600,
+            ]
+        ),
         running([sys.executable, "-c", LIBUV, ports[1]]),
     ):
         for port in reversed(ports):
@@ -103,12 +112,19 @@ def scale(_: Path) -> Iterator[Row]:
         "Coordinator's peak memory, 16,384 agents", "MiB", large["memory"], "1 GB", 1e9 / 2**20, 1
     )
     yield Row(
-        "Bytes for each of 16,384 agents to form",
+        "Bytes for each of 16,384 agents to form, heartbeats aside",
         "B",
         large["form bytes"],
         "1,024 agents",
         small["form bytes"],
         1 / 1.2,
+    )
+    yield Row(
+        "The same, with heartbeats",
+        "B",
+        large["form all bytes"],
+        "1,024 agents",
+        small["form all bytes"],
     )
     yield Row(
         "Job-wide restart of 16,384 agents",

@@ -164,7 +164,7 @@ def become(worker: Worker) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if worker.cpus:
         os.sched_setaffinity(0, worker.cpus)
-    os.environ.update(variable.split("=", 1) for variable in worker.variables)
+    os.environ.update(variable.partition("=")[::2] for variable in worker.variables)
     old: Any = sys.stdin
     fresh = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
     vars(sys).update(stdin=fresh, __stdin__=fresh)

@@ -66,7 +66,7 @@ class Handle:
         self._pointer = c_void_p()
         self._closed = False
         check("init", (c_char_p * (len(words) + 1))(*words), ctypes.byref(self._pointer))
-        weakref.finalize(self, call, "destroy", self._pointer).atexit = False
+        weakref.finalize(self, call, "destroy", self._pointer)
 
     @property
     def pointer(self) -> c_void_p:

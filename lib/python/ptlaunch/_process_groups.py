@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore, PrefixStore, Store
 from torch.distributed import ProcessGroup
+from torch.distributed.rendezvous import rendezvous
 
 from ._native import Error
 
@@ -37,14 +39,14 @@ def _job_store(rank: int, world_size: int, address: str, port: str, timeout: tim
     """Kept, because where rank 0 serves the store, other ranks may still be reading it."""
     if not address or not port:
         raise Error(f"WORLD_SIZE is {world_size}, but MASTER_ADDR or MASTER_PORT is not set")
-    return next(dist.rendezvous("env://", rank, world_size, timeout=timeout))[0]
+    return next(rendezvous("env://", rank, world_size, timeout=timeout))[0]
 
 
-def _fresh_store(rank: int, world_size: int, timeout: timedelta) -> dist.Store:
+def _fresh_store(rank: int, world_size: int, timeout: timedelta) -> Store:
     address, port = os.environ.get("MASTER_ADDR", ""), os.environ.get("MASTER_PORT", "")
     store = _job_store(rank, world_size, address, port, timeout)
     # The store keeps the count, so that it also covers programs that run one after another.
-    return dist.PrefixStore(f"ptlaunch/{store.add(f'ptlaunch/inits/{rank}', 1)}", store)
+    return PrefixStore(f"ptlaunch/{store.add(f'ptlaunch/inits/{rank}', 1)}", store)
 
 
 class Factory:
@@ -61,14 +63,14 @@ class Factory:
             warnings.warn(
                 "ptlaunch: FAKE GROUPS. Collectives do nothing, so results are WRONG.", stacklevel=3
             )
-        if "nccl" in self.backend and os.environ.pop("NCCL_COMM_ID", None):
+        if "nccl" in self.backend and os.environ.pop("NCCL_COMM_ID", ""):
             warnings.warn(
                 "ptlaunch: ignoring NCCL_COMM_ID, which would merge all groups", stacklevel=3
             )
         alone = world_size == 1 or self.backend == FAKE
         dist.init_process_group(
             self.backend,
-            store=dist.HashStore() if alone else _fresh_store(rank, world_size, self._timeout),
+            store=HashStore() if alone else _fresh_store(rank, world_size, self._timeout),
             rank=rank,
             world_size=world_size,
             timeout=self._timeout,

@@ -111,14 +111,19 @@ class _SumBackward(torch.autograd.Function):
         return sum_partial(gradient, ctx.group), None
 
 
+_Sum = Callable[[torch.Tensor, Group], torch.Tensor]
+_sum_forward: _Sum = _SumForward.apply
+_sum_backward: _Sum = _SumBackward.apply
+
+
 def sum_partial(partial: torch.Tensor, group: Group) -> torch.Tensor:
     """The sum of a row-parallel layer's outputs. Gradients pass through it."""
-    return partial if group.size == 1 else cast(torch.Tensor, _SumForward.apply(partial, group))
+    return partial if group.size == 1 else _sum_forward(partial, group)
 
 
 def share_input(shared: torch.Tensor, group: Group) -> torch.Tensor:
     """Marks a column-parallel layer's input, whose gradient is summed over the group."""
-    return shared if group.size == 1 else cast(torch.Tensor, _SumBackward.apply(shared, group))
+    return shared if group.size == 1 else _sum_backward(shared, group)
 
 
 def all_reduced(
