@@ -104,7 +104,13 @@ def after_a_killed_rank(launcher: Command, env: dict[str, str]) -> float:
 
     with steps() as log, running([*launcher, *c10d("1", 4), *LOOPBACK, *log.script], env):
         pid = log.first(lambda *_: True)[1]
-        return median(sample() for _ in range(5))
+        samples: list[float] = []
+        try:
+            while len(samples) < 5:
+                samples.append(sample())
+        except TimeoutError:
+            print(f"{launcher[0]}: no step after kill {len(samples) + 1} of 5", file=sys.stderr)
+        return median(samples or [math.inf])
 
 
 def rank_killed(_: Path) -> Iterator[Row]:
@@ -210,7 +216,7 @@ def ft_launcher(peers: Path) -> Iterator[Row]:
         yield Row(
             "Launch and reap 8 no-op workers", "ms", 1000 * ours, "ft_launcher", 1000 * theirs
         )
-        theirs = after_a_killed_rank([program], {})
+        theirs = after_a_killed_rank([program], OWN_STORE)
         yield Row(
             "Rank killed to next step, 4 workers, --preload",
             "s",

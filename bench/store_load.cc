@@ -28,12 +28,12 @@ std::string Request(Opcode opcode, const std::string& fields) {
   return static_cast<char>(opcode) + fields;
 }
 
-
 class Clients {
  public:
   Clients(int port, int count) : epoll_(epoll_create1(0)) {
     for (int i = 0; i < count; ++i) {
-      const Fd& socket = sockets_.emplace_back(Connect({"127.0.0.1", port}, absl::Seconds(30)).value());
+      const Fd& socket =
+          sockets_.emplace_back(Connect({"127.0.0.1", port}, absl::Seconds(30)).value());
       fcntl(socket.get(), F_SETFL, 0);
       // A round trip, so that the server has accepted it before the clock starts.
       Send(i, std::string(store::kGreeting) + Request(Opcode::kGetNumKeys, ""));

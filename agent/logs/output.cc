@@ -138,12 +138,13 @@ absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket)
     // stderr always comes through here, so that a failure can be reported with its last lines. A
     // stdout that leads to the same place must come the same way, or it would overtake stderr.
     absl::StatusOr<Fd> out = Fd();
-    if (!PassesThrough(local_rank, Stream::kStdout)) {
-      out = Connect(ticket, local_rank, Stream::kStdout);
-    } else if (PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
+    // It also comes through here to show progress, or to spare a new generation the last one's
+    // SIGPIPE.
+    const bool untouched = PassesThrough(local_rank, Stream::kStdout);
+    if (untouched && PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
       out = Fd(fcntl(err->get(), F_DUPFD_CLOEXEC, 0));
-    } else if (job_.timeouts.hang != absl::ZeroDuration() || HasNoReader(STDOUT_FILENO)) {
-      // To see whether there is any, or to spare this generation the SIGPIPE that ended the last.
+    } else if (!untouched || job_.timeouts.hang != absl::ZeroDuration() ||
+               HasNoReader(STDOUT_FILENO)) {
       out = Connect(ticket, local_rank, Stream::kStdout);
     }
     if (!out.ok()) return out.status();

@@ -90,7 +90,7 @@ absl::StatusOr<Names> ExpandHostList(std::string_view text) {
     if (i < text.size() && (text[i] == '[' || text[i] == ']')) in_bracket = text[i] == '[';
     if (i < text.size() && (in_bracket || (text[i] != ',' && !absl::ascii_isspace(text[i]))))
       continue;
-    if (const absl::Status status =
+    if (absl::Status status =
             i == start ? absl::OkStatus() : ExpandItem(text.substr(start, i - start), hosts);
         !status.ok())
       return status;

@@ -135,8 +135,7 @@ absl::StatusOr<Hosts> ParseHostfile(std::string_view path, std::string_view cont
 
 absl::StatusOr<Hosts> ParseHosts(std::string_view text) {
   Collector collector;
-  if (const absl::Status status = collector.AddList(text, std::nullopt); !status.ok())
-    return status;
+  if (absl::Status status = collector.AddList(text, std::nullopt); !status.ok()) return status;
   Hosts hosts = collector.Take();
   if (hosts.empty()) return InvalidArgumentError("it names no host");
   return hosts;

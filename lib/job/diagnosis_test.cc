@@ -9,12 +9,12 @@ namespace {
 using ::testing::HasSubstr;
 using v1::Stack;
 
-const std::string kReduce =
+constexpr const char* kReduce =
     R"(File "/env/lib/python3/torch/distributed/c10d.py", line 1 in all_reduce)";
-const std::string kInit =
+constexpr const char* kInit =
     R"(File "/env/lib/python3/torch/distributed/c10d.py", line 2 in init_process_group)";
-const std::string kQueue = R"(File "/env/lib/python3/queue.py", line 3 in get)";
-const std::string kMain = R"(File "train.py", line 4 in main)";
+constexpr const char* kQueue = R"(File "/env/lib/python3/queue.py", line 3 in get)";
+constexpr const char* kMain = R"(File "train.py", line 4 in main)";
 
 v1::Diagnosis Of(const std::vector<std::vector<std::string>>& frames_by_rank,
                  Stack::Condition last = Stack::RUNNING) {
@@ -31,12 +31,14 @@ v1::Diagnosis Of(const std::vector<std::vector<std::string>>& frames_by_rank,
 
 TEST(Diagnosis, RanksOutsideTheCollectiveAreSuspects) {
   EXPECT_EQ(Of({{kReduce}, {kQueue, kMain}, {kQueue, kMain}, {kReduce}}).conclusion(),
-            "suspect ranks 1-2 at " + kMain + ": not in a collective, with 2 ranks waiting in one");
+            "suspect ranks 1-2 at " + std::string(kMain) +
+                ": not in a collective, with 2 ranks waiting in one");
 }
 
 TEST(Diagnosis, OtherRules) {
-  EXPECT_THAT(Of({{kInit}, {kMain}}).conclusion(),
-              HasSubstr("rank 1 (h) at " + kMain + ": has not reached init_process_group"));
+  EXPECT_THAT(
+      Of({{kInit}, {kMain}}).conclusion(),
+      HasSubstr("rank 1 (h) at " + std::string(kMain) + ": has not reached init_process_group"));
   EXPECT_THAT(Of({{kMain}, {kReduce}, {}}, Stack::STOPPED).conclusion(),
               HasSubstr("rank 2 (h): stopped"));
   EXPECT_THAT(Of({{kReduce}, {}}, Stack::UNINTERRUPTIBLE).conclusion(),
@@ -44,7 +46,7 @@ TEST(Diagnosis, OtherRules) {
   EXPECT_THAT(Of({{kReduce}, {}}, Stack::EXITED).conclusion(),
               HasSubstr("rank 1 (h): already exited"));
   EXPECT_THAT(Of({{kReduce}, {kReduce, kMain}, {kReduce}}).conclusion(),
-              HasSubstr("rank 1 (h) at " + kMain + ": not where the other 2"));
+              HasSubstr("rank 1 (h) at " + std::string(kMain) + ": not where the other 2"));
 }
 
 TEST(Diagnosis, SaysWhenNoRankStandsOut) {

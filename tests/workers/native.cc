@@ -106,48 +106,50 @@ void Deserted(const Context& ctx) {
   });
 }
 
-const std::map<std::string, std::function<void(const Context&)>> kScenarios = {
-    {"host", Host},
-    {"collectives", Collectives},
-    {"deserted", Deserted},
-    {"aborted",
-     [](const Context& ctx) {
-       ctx.group("world").nccl_comm();
-       if (ctx.rank() == 1) pause();
-       const std::jthread other([&ctx] { ctx.Abort(); });
-       OnDevice(ctx, 1, 1, [&](float* in, float*) {
-         ctx.group("world").AllReduce(in, 1);
-         return in;
-       });
-     }},
-    {"stuck",
-     [](const Context& ctx) {
-       ctx.group("world").nccl_comm();
-       ctx.Synchronize();
-     }},
-    {"id", [](const Context& ctx) { ctx.group("world").NcclUniqueId(); }},
-    {"communicator", [](const Context& ctx) { ctx.group("world").nccl_comm(); }},
-    {"budget",
-     [](const Context& ctx) {
-       for (int i = 0; i < 3; ++i) ctx.Allocate<char>(ctx.memory_budget());
-       const auto all = ctx.Allocate<char>(ctx.memory_budget());
-       ctx.Allocate<char>(1);
-     }},
-    {"barriers",
-     [](const Context& ctx) {
-       std::println(stderr, "meeting");
-       const Group world = ctx.group("world");
-       for (int round = 0; world.HostBroadcast(access("enough", F_OK)) != 0; ++round) {
-         Expect(world.HostAllGather(round) == std::vector(world.size(), round));
-       }
-     }},
-};
+std::map<std::string, std::function<void(const Context&)>> Scenarios() {
+  return {
+      {"host", Host},
+      {"collectives", Collectives},
+      {"deserted", Deserted},
+      {"aborted",
+       [](const Context& ctx) {
+         ctx.group("world").nccl_comm();
+         if (ctx.rank() == 1) pause();
+         const std::jthread other([&ctx] { ctx.Abort(); });
+         OnDevice(ctx, 1, 1, [&](float* in, float*) {
+           ctx.group("world").AllReduce(in, 1);
+           return in;
+         });
+       }},
+      {"stuck",
+       [](const Context& ctx) {
+         ctx.group("world").nccl_comm();
+         ctx.Synchronize();
+       }},
+      {"id", [](const Context& ctx) { ctx.group("world").NcclUniqueId(); }},
+      {"communicator", [](const Context& ctx) { ctx.group("world").nccl_comm(); }},
+      {"budget",
+       [](const Context& ctx) {
+         for (int i = 0; i < 3; ++i) ctx.Allocate<char>(ctx.memory_budget());
+         const auto all = ctx.Allocate<char>(ctx.memory_budget());
+         ctx.Allocate<char>(1);
+       }},
+      {"barriers",
+       [](const Context& ctx) {
+         std::println(stderr, "meeting");
+         const Group world = ctx.group("world");
+         for (int round = 0; world.HostBroadcast(access("enough", F_OK)) != 0; ++round) {
+           Expect(world.HostAllGather(round) == std::vector(world.size(), round));
+         }
+       }},
+  };
+}
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   const auto ctx = Context::Init(std::vector<std::string>(argv + 2, argv + argc));
-  kScenarios.at(argv[1])(ctx);
+  Scenarios().at(argv[1])(ctx);
   std::println("rank {} passed on device {}", ctx.rank(), ctx.device());
   return 0;
 } catch (const ptlaunch::Error& error) {
