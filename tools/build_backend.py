@@ -1,5 +1,6 @@
 """Lets `pip install` of a checkout or a git URL build the wheel. It needs a conda client, as ./dev does."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,8 +9,10 @@ from pathlib import Path
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
+    # pip's build isolation would hide the packages of the Python that ./dev uses.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     try:
-        subprocess.run(["./dev", "package"], check=True)
+        subprocess.run(["./dev", "package"], check=True, env=env)
     finally:
         subprocess.run(["./dev", "bazel", "shutdown"], check=False)
     (wheel,) = Path("dist/packages").glob("*.whl")

@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -113,6 +115,22 @@ StringMap ExportedVariables(FlagReader& flags, const Machine& machine) {
 bool IsThisMachine(const Host& host, const Machine& machine) {
   return host.login == "localhost" || host.login == machine.hostname ||
          IsLoopback(ParseAddress(host.login).value_or(""));
+}
+
+// A step inherits the allocation's --gpus-per-task, which would give an agent one task's GPUs. This
+// asks for those of all tasks. `part` is the suffix of a heterogeneous component's variables.
+std::vector<std::string> AllGpusOption(const Machine& machine, const std::string& part) {
+  const std::string per_task = machine.Variable("SLURM_GPUS_PER_TASK" + part);
+  int tasks = 0;
+  if (!absl::SimpleAtoi(machine.Variable("SLURM_NTASKS" + part), &tasks)) return {};
+  std::vector<std::string> totals;
+  for (const std::string_view request : absl::StrSplit(per_task, ',')) {  // Each is [TYPE:]COUNT.
+    const size_t digits = request.rfind(':') + 1;
+    int count = 0;
+    if (!absl::SimpleAtoi(request.substr(digits), &count)) return {};
+    totals.push_back(absl::StrCat(request.substr(0, digits), int64_t{count} * tasks));
+  }
+  return {"--gpus=" + absl::StrJoin(totals, ",")};
 }
 
 }  // namespace
@@ -241,6 +259,9 @@ Launch SrunLaunch(FlagReader& flags, std::span<const int> nodes, const Machine& 
                  {absl::StrCat("--nodes=", nodes[i]), absl::StrCat("--ntasks=", nodes[i]),
                   "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0", "--no-kill",
                   "--export=ALL", "--cpu-bind=none", "--whole"});
+    std::ranges::copy(
+        AllGpusOption(machine, nodes.size() > 1 ? absl::StrCat("_HET_GROUP_", i) : ""),
+        std::back_inserter(words));
     words.insert(words.end(), extra.begin(), extra.end());
     words.insert(words.end(), {OwnPath(), "--remote"});
   }

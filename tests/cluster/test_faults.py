@@ -58,9 +58,10 @@ def test_any_idle_node_can_be_lost_under_a_daemon(hosts, fault, how, lost):
         assert f"({lost}) was lost: {how}" in node.err
 
     if fault in ("cut", "freeze"):  # It comes back, learns the verdict, and runs nothing again.
-        hosts.run(lost, "ip link set eth0 up")
-        hosts.signal(lost, "ptlaunch", "CONT")
-
+        if fault == "cut":
+            hosts.run(lost, "ip link set eth0 up")
+        else:
+            hosts.signal(lost, "ptlaunch", "CONT")
         assert victim.expect().out == "up 3\n"
     victim.process.wait()
     hosts.signal("head", "ptlaunch", "TERM")

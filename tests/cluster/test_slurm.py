@@ -75,6 +75,9 @@ def test_ranks_get_distinct_devices(hosts):
         ("srun", "-N2 --gpus=3", 3),
         ("salloc", "-N3 --ntasks-per-node=2 --gpus-per-node=2", 6),
         ("salloc", "-N2 --ntasks-per-node=3 --gpus-per-task=1", 6),
+        ("salloc", "-N2 -n5 --gpus-per-task=1", 5),
+        ("salloc", "-N2 -n4 --ntasks-per-gpu=1", 4),
+        ("salloc", "-N1 -n2 --gpus-per-task=1 : -N1 -n3 --gpus-per-task=1", 5),
         ("salloc", "-N1 --gres=gpu:1 : -N2 --gres=gpu:2", 5),
     ]:
         worker = sh("echo $RANK $SLURMD_NODENAME $LOCAL_RANK $CUDA_VISIBLE_DEVICES")

@@ -101,7 +101,13 @@ def test_stacks_name_a_rank_that_never_reaches_init_process_group(launch, port, 
 
 def test_stacks_merge_disturb_nothing_and_spare_the_users_sitecustomize(launch, port, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("MARK = 'own'\n")
-    script = "import os, signal, sitecustomize\nsignal.signal(10, lambda *_: os._exit(0))\nprint(sitecustomize.MARK + ' %d\\n' % os.getpid(), end='')\nwhile True: os.read(os.pipe()[0], 1)\n"
+    script = (
+        "import os, sitecustomize\n"
+        "gate = os.open('gate', os.O_RDWR)\n"
+        "print(sitecustomize.MARK + ' %d\\n' % os.getpid(), end='')\n"
+        "os.read(gate, 1)\n"
+    )
+    os.mkfifo(tmp_path / "gate")
     (tmp_path / "idle.py").write_text(script)
     job = launch(
         *c10d(port, 1), "--nproc-per-node", 3, "idle.py", env={"PYTHONPATH": tmp_path}
@@ -117,7 +123,7 @@ def test_stacks_merge_disturb_nothing_and_spare_the_users_sitecustomize(launch, 
         "stopped by a signal" in launch("stacks", f"127.0.0.1:{port}").expect().out.splitlines()[0]
     )
     os.kill(pid, signal.SIGCONT)
-    job.process.send_signal(signal.SIGUSR1)
+    (tmp_path / "gate").write_text("123")
     job.expect()
 
 

@@ -17,6 +17,7 @@ import gc
 import importlib
 import importlib.machinery
 import importlib.util
+import io
 import os
 import pkgutil
 import runpy
@@ -170,9 +171,8 @@ def become(worker: Worker) -> None:
     vars(sys).update(stdin=fresh, __stdin__=fresh)
     # In place, since logging handlers hold these. They remember whether the old file could seek.
     for old in (sys.__stdout__, sys.__stderr__):
-        raw, name = old.buffer, old.name
-        raw.__init__(old.fileno(), "wb", closefd=False)
-        raw.name = name
+        raw = io.FileIO(old.fileno(), "wb", closefd=False)
+        raw.name = old.name
         old.__init__(raw, old.encoding, old.errors, "\n", write_through=True)
     modules: dict[str, Any] = sys.modules
     if "numpy.random" in modules:
