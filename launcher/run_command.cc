@@ -114,9 +114,12 @@ int RunElsewhere(FlagReader& flags, const FlagValues& sent, const NcclOptionList
   if (program.empty())
     flags.Fail("no script to run. Usage: ptlaunch [flags] SCRIPT [arguments]; see --help");
   const v1::RemoteStart start = remote::MakeStart(sent, nccl, program, machine);
-  std::vector<remote::Launch> launches =
-      hosts.empty() ? std::vector{remote::SrunLaunch(flags, srun_nodes, machine, start)}
-                    : remote::SshLaunches(flags, hosts, machine, start);
+  std::vector<remote::Launch> launches;
+  if (hosts.empty()) {
+    launches.push_back(remote::SrunLaunch(flags, srun_nodes, machine, start));
+  } else {
+    launches = remote::SshLaunches(flags, hosts, machine, start);
+  }
   const int width = flags.Integer("ssh-fanout", 32, 1, 4096);
   if (!flags.status().ok()) return Refuse(machine, flags.status());
   if (flags.Has("stdin"))

@@ -65,11 +65,15 @@ class Supervisor {
   }
 
  private:
+  struct Input {
+    Fd pipe;
+    std::string unsent;
+  };
+
   struct Link {
     Launch launch;
     pid_t pid = 0;
-    Fd input;
-    std::string unsent;
+    std::vector<Input> inputs;
     bool started = false;
   };
 
@@ -90,7 +94,7 @@ class Supervisor {
     }
     auto& [in, out, err] = pipes;
     fcntl(in->read.get(), F_SETFL, 0);
-    fcntl(in->write.get(), F_SETFL, O_NONBLOCK);
+
     SpawnOptions options{
         .path = link.launch.path,
         .arguments = link.launch.arguments,
@@ -104,11 +108,10 @@ class Supervisor {
     const auto child = Spawn(options);
     if (!child.ok()) return child.status();
     link.pid = child->pid;
-    link.input = std::move(in->write);
-    link.unsent = Encode(link.launch.start);
+    AddInput(link, std::move(in->write));
+    for (Pipe& pipe : link.launch.more_inputs) AddInput(link, std::move(pipe.write));
     ++connecting_;
     ++running_;
-    Flush(link);
     const auto on_marker = [this, &link](std::string word) {
       loop_.Post([this, &link, word = std::move(word)] { OnMarker(link, word); });
     };
@@ -117,16 +120,22 @@ class Supervisor {
     return absl::OkStatus();
   }
 
-  static void Flush(Link& link) {
-    const ssize_t size = write(link.input.get(), link.unsent.data(), link.unsent.size());
-    if (size > 0) link.unsent.erase(0, size);
+  static void AddInput(Link& link, Fd pipe) {
+    fcntl(pipe.get(), F_SETFL, O_NONBLOCK);
+    Flush(link.inputs.emplace_back(std::move(pipe), Encode(link.launch.start)));
+  }
+
+  static void Flush(Input& input) {
+    const ssize_t size = write(input.pipe.get(), input.unsent.data(), input.unsent.size());
+    if (size > 0) input.unsent.erase(0, size);
   }
 
   void SendToAll(int signal) {
     for (Link& link : links_) {
-      if (!link.input) continue;
-      if (signal != 0 || link.unsent.empty()) link.unsent += static_cast<char>(signal);
-      Flush(link);
+      for (Input& input : link.inputs) {
+        if (signal != 0 || input.unsent.empty()) input.unsent += static_cast<char>(signal);
+        Flush(input);
+      }
     }
   }
 
@@ -158,7 +167,7 @@ class Supervisor {
       const auto link = std::ranges::find(links_, pid, &Link::pid);
       if (link == links_.end()) continue;
       link->pid = 0;
-      link->input.Reset();
+      link->inputs.clear();
       const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
       // Its last markers may still be in the pipe.
       merger_.Drain(
@@ -199,7 +208,7 @@ class Supervisor {
 
   void HangUp() {
     for (Link& link : links_) {
-      link.input.Reset();
+      link.inputs.clear();
       if (link.pid != 0 && !link.started) kill(link.pid, SIGTERM);
     }
     give_up_.Start(kCleanUp);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/job/job.h"
+#include "lib/os/fd.h"
 #include "proto/remote.pb.h"
 
 namespace ptlaunch::remote {
@@ -18,6 +19,8 @@ struct Launch {
   std::vector<std::string> arguments;
   v1::RemoteStart start;
   std::set<std::string> hidden_variables;
+  // Each carries all that standard input does. The process opens them through /proc.
+  std::vector<Pipe> more_inputs;
 };
 
 // Starts the launches, at most `width` before their nodes answer. It merges their output, passes

@@ -117,12 +117,17 @@ bool IsThisMachine(const Host& host, const Machine& machine) {
          IsLoopback(ParseAddress(host.login).value_or(""));
 }
 
-// A step inherits the allocation's --gpus-per-task, which would give an agent one task's GPUs. This
-// asks for those of all tasks. `part` is the suffix of a heterogeneous component's variables.
+// A step inherits the allocation's --gpus-per-task or --ntasks-per-gpu, which would give an agent
+// one task's GPUs. This asks for those of all tasks. `part` is the suffix of a heterogeneous
+// component's variables.
 std::vector<std::string> AllGpusOption(const Machine& machine, const std::string& part) {
   const std::string per_task = machine.Variable("SLURM_GPUS_PER_TASK" + part);
   int tasks = 0;
   if (!absl::SimpleAtoi(machine.Variable("SLURM_NTASKS" + part), &tasks)) return {};
+  if (int sharing = 0;
+      absl::SimpleAtoi(machine.Variable("SLURM_NTASKS_PER_GPU" + part), &sharing) && sharing > 0) {
+    return {absl::StrCat("--gpus=", tasks / sharing)};
+  }
   std::vector<std::string> totals;
   for (const std::string_view request : absl::StrSplit(per_task, ',')) {  // Each is [TYPE:]COUNT.
     const size_t digits = request.rfind(':') + 1;
@@ -253,6 +258,16 @@ Launch SrunLaunch(FlagReader& flags, std::span<const int> nodes, const Machine& 
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (i > 0) words.emplace_back(":");
     if (nodes.size() > 1) words.push_back(absl::StrCat("--het-group=", i));
+    if (i > 0) {
+      // srun would deal out pieces of its standard input among the components.
+      auto input = MakePipe();
+      if (!input.ok()) {
+        flags.Fail(input.status().message());
+        break;
+      }
+      words.push_back(absl::StrCat("--input=/proc/", getpid(), "/fd/", input->read.get()));
+      launch.more_inputs.push_back(*std::move(input));
+    }
     // The agents decide what a failure or a lost node means, and each needs all of its node's
     // share.
     words.insert(words.end(),

@@ -155,6 +155,16 @@ def test_usr1_arrives_once_and_scancel_leaves_nothing(hosts, tmp_path, size, sco
     assert len(list(tmp_path.glob("saved*"))) == 3
 
 
+def test_a_signal_reaches_every_component_of_a_heterogeneous_job(hosts, tmp_path):
+    worker = sh(f"trap 'echo warned' USR1; {LOOP}")
+    script = f"echo $$ >pid; {command(*worker)}"
+    job = run(hosts, "salloc", "-N1 : -N1 : -N1", "sh", "-c", script).wait_for("up", 3)
+    hosts.run("head", f"kill -USR1 $(cat {tmp_path}/pid)")
+    job.wait_for("warned", 3)
+    (tmp_path / "done").touch()
+    assert job.expect().out.count("warned") == 3
+
+
 def test_a_requeued_job_starts_afresh(hosts, tmp_path):
     job = batch(hosts, "-N3 --requeue", *sh(f"echo id $TORCHELASTIC_RUN_ID; {LOOP}"))
     await_log(tmp_path, "up\n", 3)
