@@ -112,7 +112,7 @@ def logs(_: Path) -> Iterator[Row]:
             seen[line[:11]] += 1
         return cost
 
-    ours, theirs = ([sample(program, 0) for _ in range(3)] for program in (PTLAUNCH, TORCHRUN))
+    ours, theirs = zip(*[(sample(PTLAUNCH, 0), sample(TORCHRUN, 0)) for _ in range(5)], strict=True)
     yield Row(
         "CPU for 1.6M prefixed lines",
         "s",

@@ -15,6 +15,8 @@ namespace {
 constexpr size_t kTailSize = 8 << 10;
 // Python's print() writes a line and its newline apart. This tells that from a prompt or a bar.
 constexpr absl::Duration kUnfinishedLineDelay = absl::Milliseconds(40);
+constexpr absl::Duration kRest = absl::Milliseconds(4);
+constexpr size_t kLargeRead = 32 << 10;
 
 std::string_view Last(std::string_view text, size_t size) {
   return text.substr(text.size() - std::min(text.size(), size));
@@ -23,15 +25,32 @@ std::string_view Last(std::string_view text, size_t size) {
 }  // namespace
 
 Capture::Capture(EventLoop& loop, Fd source, Route route)
-    : source_(std::move(source)),
+    : loop_(loop),
+      source_(std::move(source)),
       route_(std::move(route)),
       console_line_(route_.prefix.value_or("")),
       filtered_line_(route_.prefix.value_or("")),
-      show_unfinished_(loop, [this] {
-        show_scheduled_ = false;
-        route_.console->ShowUnfinished(console_line_);
-      }) {
-  watch_.emplace(loop, source_.get(), [this] { ReadOnce(); });
+      show_unfinished_(loop,
+                       [this] {
+                         show_scheduled_ = false;
+                         route_.console->ShowUnfinished(console_line_);
+                       }),
+      rest_(loop, [this] { Watch(); }) {
+  Watch();
+}
+
+void Capture::Watch() {
+  watch_.emplace(loop_, source_.get(), [this] {
+    const size_t size = ReadOnce();
+    const absl::Duration now = MonotonicNow();
+    const bool chatty = now - std::exchange(last_read_, now) < 2 * kRest;
+    // Lines gather in the pipe meanwhile, which saves a wake-up for each. A pseudo-terminal holds
+    // too few.
+    const bool to_terminal = route_.console != nullptr && route_.console->terminal();
+    if (size == 0 || size >= kLargeRead || !chatty || to_terminal) return;
+    watch_.reset();
+    rest_.Start(kRest);
+  });
 }
 
 void Capture::CopyWindowSize(int terminal) const {
@@ -41,12 +60,12 @@ void Capture::CopyWindowSize(int terminal) const {
   ioctl(source_.get(), TIOCSWINSZ, &size);
 }
 
-bool Capture::ReadOnce() {
+size_t Capture::ReadOnce() {
   std::array<char, 64 << 10> buffer;  // A whole pipe, so that a read ends where a write did.
   const ssize_t size = read(source_.get(), buffer.data(), buffer.size());
   if (size <= 0) {
     if (size == 0 || errno != EAGAIN) watch_.reset();
-    return false;
+    return 0;
   }
   const std::string_view data(buffer.data(), size);
   *route_.progress = true;
@@ -55,22 +74,22 @@ bool Capture::ReadOnce() {
 
   if (route_.file) route_.file(data);
   if (route_.filtered_file != nullptr) route_.filtered_file->Write(filtered_line_, data);
-  if (route_.console == nullptr) return true;
+  if (route_.console == nullptr) return data.size();
   if (!route_.prefix) {
     route_.console->WriteRaw(data);
-    return true;
+    return data.size();
   }
   route_.console->Write(console_line_, data);
   if (console_line_.has_unfinished_line() && (!show_scheduled_ || data.contains('\n'))) {
     show_scheduled_ = true;
     show_unfinished_.Start(kUnfinishedLineDelay);
   }
-  return true;
+  return data.size();
 }
 
 std::string Capture::Finish() {
   // Every writer is dead, so there is no need to wait for the end of the file.
-  while (ReadOnce()) {
+  while (ReadOnce() > 0) {
   }
   if (route_.console != nullptr) route_.console->End(console_line_);
   if (route_.filtered_file != nullptr) route_.filtered_file->End(filtered_line_);

@@ -35,8 +35,11 @@ class Capture {
   std::string Finish();
 
  private:
-  bool ReadOnce();
+  void Watch();
+  // Returns how many bytes it passed on.
+  size_t ReadOnce();
 
+  EventLoop& loop_;
   Fd source_;
   Route route_;
   Console::Source console_line_;
@@ -44,6 +47,8 @@ class Capture {
   std::string tail_;
   bool show_scheduled_ = false;
   Timer show_unfinished_;
+  absl::Duration last_read_;
+  Timer rest_;
   std::optional<ReadWatch> watch_;
 };
 

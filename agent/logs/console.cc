@@ -22,9 +22,12 @@ Console::Console(Options options, std::function<void(std::string_view)> sink)
     : options_(std::move(options)), sink_(std::move(sink)) {}
 
 void Console::Write(Source& source, std::string_view data) {
+  const bool has_return = data.contains('\r');
   while (!data.empty()) {
-    const std::string_view text(
-        data.begin(), std::ranges::find_if(data, [](char c) { return c == '\n' || c == '\r'; }));
+    if (!has_return) data.remove_prefix(CopyWholeLines(source, data));
+    const std::string_view text =
+        data.substr(0, has_return ? data.find_first_of("\n\r") : data.find('\n'));
+
     Append(source, text);
     data.remove_prefix(text.size());
     if (data.empty()) break;
@@ -46,6 +49,18 @@ void Console::Write(Source& source, std::string_view data) {
     data.remove_prefix(1);
   }
   Flush();
+}
+
+// The usual case, with one copy for each line. Returns how much of `data` it took.
+size_t Console::CopyWholeLines(const Source& source, std::string_view data) {
+  if (live_ != nullptr || mid_line_ || !source.line_.empty() || source.after_return_ ||
+      !options_.filters.empty())
+    return 0;
+  size_t start = 0;
+  for (size_t end = 0; (end = data.find('\n', start)) != std::string_view::npos; start = end + 1) {
+    out_.append(source.prefix_).append(data.substr(start, end + 1 - start));
+  }
+  return start;
 }
 
 void Console::Append(Source& source, std::string_view text) {

@@ -56,6 +56,7 @@ class Console {
   bool terminal() const { return options_.terminal; }
 
  private:
+  size_t CopyWholeLines(const Source& source, std::string_view data);
   void Append(Source& source, std::string_view text);
   void EndLine(Source& source);
   void Draw(Source& source);

@@ -63,11 +63,14 @@ void ConsoleWriter::Drain() {
 void ConsoleWriter::Run() {
   struct stat status{};
   const bool is_pipe = fstat(fd_, &status) == 0 && S_ISFIFO(status.st_mode);
+  std::string data;  // It and the backlog trade places, so both keep their memory.
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [this] { return !backlog_.empty() || closing_; });
     if (backlog_.empty()) return;
-    const std::string data = std::exchange(backlog_, {});
+    data.clear();
+    if (data.capacity() > 4 * kBacklog) data.shrink_to_fit();
+    data.swap(backlog_);
     writing_ = true;
     changed_.notify_all();
     lock.unlock();

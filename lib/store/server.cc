@@ -1,11 +1,14 @@
 #include "lib/store/server.h"
 
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
 #include <array>
-#include <asio/io_context.hpp>
-#include <asio/posix/stream_descriptor.hpp>
-#include <asio/write.hpp>
+#include <cerrno>
+#include <span>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "lib/os/net.h"
@@ -14,11 +17,16 @@
 
 namespace ptlaunch::store {
 
+// It has a level-triggered epoll set of its own, in which a request costs one read and one write.
+// Asio's edge-triggered one adds a read that fails.
 class Server::Generation {
  public:
-  Generation(const std::vector<std::string>& allowed, TroubleHandler on_trouble)
-      : allowed_(allowed.begin(), allowed.end()), on_trouble_(std::move(on_trouble)) {}
-  ~Generation();
+  Generation(EventLoop& loop, const Fd& epoll, const std::vector<std::string>& allowed,
+             TroubleHandler on_trouble)
+      : epoll(epoll),
+        allowed_(allowed.begin(), allowed.end()),
+        on_trouble_(std::move(on_trouble)),
+        watch_(loop, epoll.get(), [this] { ServeBurst(); }) {}
 
   bool Allows(const std::string& address) const {
     return IsLoopback(address) || allowed_.contains(address);
@@ -33,48 +41,56 @@ class Server::Generation {
     on_trouble_({kind, std::move(text)});
   }
 
+  const Fd& epoll;
   KeySpace keys;
-  absl::flat_hash_set<std::shared_ptr<Connection>> connections;
+  absl::flat_hash_map<const Connection*, std::unique_ptr<Connection>> connections;
 
  private:
+  void ServeBurst();
+  bool ServeReady();
+
   absl::flat_hash_set<std::string> allowed_;
   TroubleHandler on_trouble_;
   std::array<int, 3> reports_{};
+  std::vector<char> buffer_ = std::vector<char>(256 << 10);
+  ReadWatch watch_;
 };
 
 // Reads a batch of requests and writes their replies at once. It reads on while its client waits,
 // because a cancellation may follow, but not while the client leaves replies unread.
-class Server::Connection : public KeySpace::Client,
-                           public std::enable_shared_from_this<Connection> {
+class Server::Connection : public KeySpace::Client {
  public:
   Connection(Server& server, Fd socket, std::string peer)
       : server_(server),
         generation_(*server.generation_),
-        socket_(server.loop_.context(), socket.Release()),
+        socket_(std::move(socket)),
         peer_(std::move(peer)) {}
 
-  void Advance() {
-    const absl::Status status = ApplyRequests();
-    for (Client* woken : generation_.keys.TakeWoken()) static_cast<Connection*>(woken)->Write();
-    Write();
-    if (!status.ok()) {
-      generation_.Report(
-          absl::IsUnimplemented(status) ? Trouble::Kind::kUnknownOpcode : Trouble::Kind::kBadClient,
-          absl::StrCat("the store closed a connection from ", peer_, ": ", status.message()));
-      Close();
-    } else if (output.size() < kOutputPause) {
-      Read();
-    }
+  // A child between fork and exec holds the socket too, and would keep it in the set.
+  ~Connection() { Watch(EPOLL_CTL_DEL); }
+
+  bool Watch(int operation) {
+    epoll_event event{.events = events_, .data = {.ptr = this}};
+    return epoll_ctl(generation_.epoll.get(), operation, socket_.get(), &event) == 0;
   }
 
-  // Leaves the generation alone, also in handlers that are still to run.
-  void Abandon() {
-    asio::error_code ignored;
-    std::ignore = socket_.close(ignored);
+  // False when the connection must be closed.
+  bool Advance(std::span<char> buffer) {
+    if (!paused_ && !Read(buffer)) return false;
+    const absl::Status status = ApplyRequests();
+    paused_ = output.size() >= kOutputPause;
+    for (Client* woken : generation_.keys.TakeWoken()) static_cast<Connection*>(woken)->Write();
+    Write();
+    if (status.ok()) return true;
+    generation_.Report(
+        absl::IsUnimplemented(status) ? Trouble::Kind::kUnknownOpcode : Trouble::Kind::kBadClient,
+        absl::StrCat("the store closed a connection from ", peer_, ": ", status.message()));
+    return false;
   }
 
  private:
   static constexpr size_t kOutputPause = 256 << 10;
+  static constexpr size_t kKeptOutputCapacity = 4 << 10;
 
   absl::Status ApplyRequests() {
     if (dialect_ == Dialect::kUndecided) {
@@ -119,57 +135,68 @@ class Server::Connection : public KeySpace::Client,
     return absl::OkStatus();
   }
 
-  void Read() {
-    if (std::exchange(reading_, true)) return;
-    socket_.async_read_some(asio::buffer(buffer_),
-                            [this, self = shared_from_this()](asio::error_code error, size_t size) {
-                              reading_ = false;
-                              if (!socket_.is_open()) return;
-                              if (error) return Close();
-                              input_.append(buffer_.data(), size);
-                              // Small requests need only a small buffer, and there may be a great
-                              // many clients.
-                              if (size == buffer_.size() && size < kOutputPause)
-                                buffer_.resize(size * 4);
-                              Advance();
-                            });
+  bool Read(std::span<char> buffer) {
+    const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (size > 0) input_.append(buffer.data(), size);
+    return size > 0 || (size < 0 && errno == EAGAIN);
   }
 
+  // After an error the replies are dropped, and the next read finds the connection closed.
   void Write() {
-    if (output.empty() || !sending_.empty()) return;
-    sending_ = std::exchange(output, {});
-    asio::async_write(socket_, asio::buffer(sending_),
-                      [this, self = shared_from_this()](asio::error_code error, size_t) {
-                        if (!socket_.is_open()) return;
-                        if (error) return Close();
-                        std::string().swap(sending_);
-                        Advance();
-                      });
-  }
-
-  void Close() {
-    Abandon();
-    generation_.keys.CancelWait(*this);
-    generation_.connections.erase(shared_from_this());
+    if (!output.empty()) {
+      const ssize_t size = send(socket_.get(), output.data() + sent_, output.size() - sent_,
+                                MSG_DONTWAIT | MSG_NOSIGNAL);
+      if (size > 0) sent_ += size;
+      if (sent_ == output.size() || (size < 0 && errno != EAGAIN)) {
+        sent_ = 0;
+        output.clear();
+        if (output.capacity() > kKeptOutputCapacity) output.shrink_to_fit();
+      }
+    }
+    uint32_t wanted = paused_ ? EPOLLOUT : EPOLLIN;
+    if (!output.empty()) wanted |= EPOLLOUT;
+    if (std::exchange(events_, wanted) != wanted) Watch(EPOLL_CTL_MOD);
   }
 
   Server& server_;
   Generation& generation_;
-  asio::posix::stream_descriptor socket_;
+  Fd socket_;
   std::string peer_;
   Dialect dialect_ = Dialect::kUndecided;
-  std::vector<char> buffer_ = std::vector<char>(1024);
   std::string input_;
   Request request_;
-  std::string sending_;
-  bool reading_ = false;
+  size_t sent_ = 0;
+  // Requests may be waiting in `input_` for the client to read its replies.
+  bool paused_ = false;
+  uint32_t events_ = EPOLLIN;
 };
 
-Server::Generation::~Generation() {
-  for (const auto& connection : connections) connection->Abandon();
+// Requests come in bursts, and waking this thread costs more than a request does.
+void Server::Generation::ServeBurst() {
+  constexpr absl::Duration kLinger = absl::Microseconds(50);
+  constexpr absl::Duration kLongestTurn = absl::Milliseconds(5);
+  const absl::Duration start = MonotonicNow();
+  for (absl::Duration now = start, busy = start;
+       now - busy < kLinger && now - start < kLongestTurn;) {
+    const bool served = ServeReady();
+    now = MonotonicNow();
+    if (served) busy = now;
+  }
 }
 
-Server::Server() : thread_([this] { loop_.Run(); }) {}
+bool Server::Generation::ServeReady() {
+  std::array<epoll_event, 256> events;
+  const int count = epoll_wait(epoll.get(), events.data(), events.size(), 0);
+  for (int i = 0; i < count; ++i) {
+    auto& connection = *static_cast<Connection*>(events[i].data.ptr);
+    if (connection.Advance(buffer_)) continue;
+    keys.CancelWait(connection);
+    connections.erase(&connection);
+  }
+  return count > 0;
+}
+
+Server::Server() : epoll_(epoll_create1(EPOLL_CLOEXEC)), thread_([this] { loop_.Run(); }) {}
 
 Server::~Server() {
   loop_.Stop();
@@ -178,7 +205,8 @@ Server::~Server() {
 
 void Server::Open(std::vector<std::string> allowed_addresses, TroubleHandler on_trouble) {
   loop_.Post([this, allowed = std::move(allowed_addresses), on_trouble = std::move(on_trouble)] {
-    generation_ = std::make_shared<Generation>(allowed, on_trouble);
+    generation_.reset();
+    generation_ = std::make_unique<Generation>(loop_, epoll_, allowed, on_trouble);
   });
 }
 
@@ -197,9 +225,9 @@ void Server::Serve(Fd connection) {
                        "--store worker would admit it"));
       return;
     }
-    const auto served = std::make_shared<Connection>(*this, std::move(socket), std::move(peer));
-    generation_->connections.insert(served);
-    served->Advance();
+    auto served = std::make_unique<Connection>(*this, std::move(socket), std::move(peer));
+    const Connection* key = served.get();
+    if (served->Watch(EPOLL_CTL_ADD)) generation_->connections.emplace(key, std::move(served));
   });
 }
 

@@ -47,7 +47,8 @@ class Server {
   class Connection;
 
   EventLoop loop_;
-  std::shared_ptr<Generation> generation_;
+  Fd epoll_;
+  std::unique_ptr<Generation> generation_;
   bool seen_modern_client_ = false;
   std::thread thread_;
 };

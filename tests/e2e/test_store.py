@@ -19,6 +19,10 @@ def test_pytorchs_client_gets_the_same_results_as_from_pytorchs_server(launch):
     assert ours == launch(*flags, program=TORCHRUN).expect().out.splitlines()
 
 
+def test_a_client_that_reads_late_loses_nothing_and_holds_up_nobody(launch):
+    assert launch(WORKERS / "slow_store_client.py").expect().out.split() == ["1", "2", "100", "3"]
+
+
 def test_each_generation_starts_empty_even_on_the_same_port(launch, port):
     add_one = GREETING + (b"\x04" + struct.pack("<Q1sq", 1, b"n", 1)).hex()
     job = launch(*static(port, 1, 0), "--max-restarts", 2, RAW, add_one, 1).expect(1)
