@@ -67,10 +67,10 @@ class Fleet {
   }
 
   void EndPhase(std::string_view name) {
-    std::println(
-        R"({{"phase": "{}", "seconds": {}, "cpu": {}, "bytes": {}, "all bytes": {}, "starts": {}}})",
-        name, absl::ToDoubleSeconds(MonotonicNow() - began_), ServerSeconds() - server_before_,
-        bytes_ / size_, (bytes_ + heartbeat_bytes_) / size_, starts_);
+    std::println(R"({{"phase": "{}", "seconds": {}, "cpu": {}, "bytes": {}, "all bytes": {}}})",
+                 name, absl::ToDoubleSeconds(MonotonicNow() - began_),
+                 ServerSeconds() - server_before_, bytes_ / size_,
+                 (bytes_ + heartbeat_bytes_) / size_);
     std::fflush(stdout);
     BeginPhase();
   }
@@ -117,6 +117,7 @@ class Fleet {
 
   void FailOneWorker() {
     EndPhase("quiet");
+    failed_ = true;
     Handle(agents_.back(),
            agent::WorkerExited{.local_rank = agents_.back().first_running++, .exit_code = 1});
   }
@@ -137,6 +138,7 @@ class Fleet {
           starts_ == size_ ? fault_.Start(*quiet_) : loop_.Stop();
         },
         [&](agent::StopWorkers&) {
+          CHECK(failed_) << "the job stopped before any worker failed, so a lease expired";
           while (agent.first_running < kNproc)
             Handle(agent,
                    agent::WorkerExited{.local_rank = agent.first_running++, .stopped = true});
@@ -158,6 +160,7 @@ class Fleet {
   std::deque<Agent> agents_;
   int answered_ = 0;
   int starts_ = 0;
+  bool failed_ = false;
   int64_t bytes_ = 0;
   int64_t heartbeat_bytes_ = 0;
   absl::Duration began_;

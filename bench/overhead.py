@@ -2,6 +2,7 @@
 
 import collections
 import os
+import select
 import subprocess
 import sys
 import time
@@ -93,7 +94,8 @@ def idle(_: Path) -> Iterator[Row]:
 
 
 def logs(_: Path) -> Iterator[Row]:
-    def sample(program: Path, stall: float) -> tuple[float, float]:
+    def sample(program: Path, stall: float) -> tuple[float, float, float]:
+        start = time.monotonic()
         command = [program, "--tee", 1, *EIGHT, sys.executable, "-c", CHATTER]
         with running(command, stdout=subprocess.PIPE) as process:
             assert process.stdout
@@ -101,10 +103,13 @@ def logs(_: Path) -> Iterator[Row]:
             chunks, count = [], 0
             # torchrun keeps its last few kilobytes in a buffer for as long as it runs.
             while count < 8 * LINES - (0 if program == PTLAUNCH else 1000):
+                if not select.select([process.stdout], [], [], 60)[0]:
+                    raise RuntimeError(f"{program} passed on only {count} lines")
                 chunks.append(os.read(process.stdout.fileno(), 1 << 20))
                 count += chunks[-1].count(b"\n") if chunks[-1] else 8 * LINES
+            taken = time.monotonic() - start
             pids = launcher_pids(process.pid)
-            cost = cpu_seconds(pids), mebibytes(pids, "status", "VmHWM")
+            cost = cpu_seconds(pids), mebibytes(pids, "status", "VmHWM"), taken
         seen: collections.Counter[bytes] = collections.Counter()
         for line in b"".join(chunks).splitlines() if program == PTLAUNCH else []:
             if line[11:] != b"step %7d of a run whose loss is 0.123456" % seen[line[:11]]:
@@ -112,20 +117,16 @@ def logs(_: Path) -> Iterator[Row]:
             seen[line[:11]] += 1
         return cost
 
-    ours, theirs = zip(*[(sample(PTLAUNCH, 0), sample(TORCHRUN, 0)) for _ in range(5)], strict=True)
-    yield Row(
-        "CPU for 1.6M prefixed lines",
-        "s",
-        median(cpu for cpu, _ in ours),
-        "torchrun",
-        median(cpu for cpu, _ in theirs),
-        10,
-    )
+    rounds = [(*sample(PTLAUNCH, 0), *sample(TORCHRUN, 0)) for _ in range(5)]
+    cpu, peak, taken, their_cpu, _peak, their_time = map(median, zip(*rounds, strict=True))
+    yield Row("CPU for 1.6M prefixed lines", "s", cpu, "torchrun", their_cpu, 10)
+    yield Row("Time for 1.6M prefixed lines", "s", taken, "torchrun", their_time)
+    stalled = sample(PTLAUNCH, 5)[1]
     yield Row(
         "Peak memory behind a reader that stalls for 5 s",
         "MiB",
-        sample(PTLAUNCH, 5)[1],
+        stalled,
         "a prompt reader",
-        median(peak for _, peak in ours),
+        peak,
         1 / 2,
     )

@@ -109,6 +109,8 @@ def after_a_killed_rank(launcher: Command, env: dict[str, str]) -> float:
             while len(samples) < 5:
                 samples.append(sample())
         except TimeoutError:
+            if launcher[0] == PTLAUNCH:
+                raise
             print(f"{launcher[0]}: no step after kill {len(samples) + 1} of 5", file=sys.stderr)
         return median(samples or [math.inf])
 
@@ -136,7 +138,7 @@ def rank_killed(_: Path) -> Iterator[Row]:
 def after_a_lost_node(
     first: Command, second: Command, lose: Callable[[int], object], env: dict[str, str]
 ) -> float:
-    """Infinite if the survivor has taken no step within GIVE_UP."""
+    """Infinite if a peer's survivor has taken no step within GIVE_UP."""
     with (
         steps() as log,
         running([*first, *log.script], env),
@@ -148,13 +150,17 @@ def after_a_lost_node(
         try:
             return log.first(lambda at, _, world: at > start and world == 2, GIVE_UP)[0] - start
         except TimeoutError:
+            if PTLAUNCH in first:
+                raise
             return math.inf
 
 
 def node_killed(_: Path) -> Iterator[Row]:
     def sample(launcher: Command) -> float:
         command = [*launcher, *c10d("1:2", 2), *LOOPBACK, "--rdzv-conf"]
-        return after_a_lost_node([*command, "is_host=1"], [*command, "is_host=0"], kill_tree, {})
+        return after_a_lost_node(
+            [*command, "is_host=1"], [*command, "is_host=0"], kill_tree, OWN_STORE
+        )
 
     ours, theirs = zip(*[(sample(PRELOAD), sample([TORCHRUN])) for _ in range(3)], strict=True)
     yield Row(
@@ -170,7 +176,9 @@ def link_cut(_: Path) -> Iterator[Row]:
 
     def sample(launcher: Command) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            env = ENV | {"CLUSTER_DIR": f"{folder}/cluster", "GLOO_SOCKET_IFNAME": "eth0"}
+            env = (
+                ENV | OWN_STORE | {"CLUSTER_DIR": f"{folder}/cluster", "GLOO_SOCKET_IFNAME": "eth0"}
+            )
             command = [*launcher, *c10d("1:2", 2, "node1")]
             subprocess.run([rig, "up", "2"], env=env, check=True)
             try:
@@ -200,29 +208,24 @@ def install_ft_launcher(peers: Path) -> None:
             check=True,
         )
         subprocess.run(
-            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"], check=True
+            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"],
+            check=False,
         )
 
 
 def ft_launcher(peers: Path) -> Iterator[Row]:
+    def launch(program: Path, runs: int) -> float:
+        no_op = [*LOOPBACK, "--no-python", "true"]
+        return 1000 * median(seconds([program, *c10d("1", 8), *no_op]) for _ in range(runs))
+
     program = peers / "ft_launcher/bin/ft_launcher"
     try:
-        theirs = median(
-            seconds([program, *c10d("1", 8), *LOOPBACK, "--no-python", "true"]) for _ in range(3)
-        )
-        ours = median(
-            seconds([PTLAUNCH, *c10d("1", 8), *LOOPBACK, "--no-python", "true"]) for _ in range(11)
-        )
-        yield Row(
-            "Launch and reap 8 no-op workers", "ms", 1000 * ours, "ft_launcher", 1000 * theirs
-        )
-        theirs = after_a_killed_rank([program], OWN_STORE)
-        yield Row(
-            "Rank killed to next step, 4 workers, --preload",
-            "s",
-            after_a_killed_rank(PRELOAD, {}),
-            "ft_launcher",
-            theirs,
-        )
+        launched, restarted = launch(program, 3), after_a_killed_rank([program], OWN_STORE)
     except (OSError, RuntimeError) as error:
         print(f"ft_launcher does not run here: {error!r}", file=sys.stderr)
+        return
+    yield Row(
+        "Launch and reap 8 no-op workers", "ms", launch(PTLAUNCH, 11), "ft_launcher", launched
+    )
+    ours = after_a_killed_rank(PRELOAD, {})
+    yield Row("Rank killed to next step, 4 workers, --preload", "s", ours, "ft_launcher", restarted)

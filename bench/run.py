@@ -42,6 +42,14 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def verdict(row: Row) -> str:
+    if row.target is None:
+        return ""
+    if math.isinf(row.ratio):
+        return "not compared"
+    return number(row.target) + ("" if row.ratio >= row.target else ", **missed**")
+
+
 def chart(rows: list[Row]) -> str:
     """A bar on a logarithmic scale for each comparison with torchrun."""
     rows = [
@@ -80,13 +88,8 @@ def main() -> None:
     for name in options.names or BENCHMARKS:
         for row in BENCHMARKS[name](options.peers):
             rows.append(row)
-            target = (
-                ""
-                if row.target is None
-                else number(row.target) + ("" if row.ratio >= row.target else ", **missed**")
-            )
             print(
-                f"| {row.work} | {number(row.ours)} {row.unit} | {row.peer} | {number(row.theirs)} {row.unit} | {number(row.ratio) if 0 < row.ratio < math.inf else ''} | {target} |",
+                f"| {row.work} | {number(row.ours)} {row.unit} | {row.peer} | {number(row.theirs)} {row.unit} | {number(row.ratio) if 0 < row.ratio < math.inf else ''} | {verdict(row)} |",
                 flush=True,
             )
     if options.chart:

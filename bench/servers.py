@@ -79,8 +79,6 @@ def scale(_: Path) -> Iterator[Row]:
         for quiet in ("60", "0", "0")
     ]
     quiet = rounds[0][1]
-    if quiet["quiet starts"] != AGENTS:
-        raise RuntimeError("a lease expired while the job was quiet")
     echo, large, small = (
         {key: median(run[key] for run in runs) for key in runs[0]}
         for runs in zip(*rounds, strict=True)
@@ -112,7 +110,7 @@ def scale(_: Path) -> Iterator[Row]:
         "Coordinator's peak memory, 16,384 agents", "MiB", large["memory"], "1 GB", 1e9 / 2**20, 1
     )
     yield Row(
-        "Bytes for each of 16,384 agents to form, heartbeats aside",
+        "Bytes for each of 16,384 agents to form, pings and their answers aside",
         "B",
         large["form bytes"],
         "1,024 agents",
@@ -120,7 +118,7 @@ def scale(_: Path) -> Iterator[Row]:
         1 / 1.2,
     )
     yield Row(
-        "The same, with heartbeats",
+        "The same, with them",
         "B",
         large["form all bytes"],
         "1,024 agents",

@@ -1,5 +1,6 @@
 #include "agent/logs/capture.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -17,6 +18,8 @@ constexpr size_t kTailSize = 8 << 10;
 constexpr absl::Duration kUnfinishedLineDelay = absl::Milliseconds(40);
 constexpr absl::Duration kRest = absl::Milliseconds(4);
 constexpr size_t kLargeRead = 32 << 10;
+constexpr int kFloodReads = 100;
+constexpr int kRestingPipeSize = 256 << 10;
 
 std::string_view Last(std::string_view text, size_t size) {
   return text.substr(text.size() - std::min(text.size(), size));
@@ -42,15 +45,24 @@ Capture::Capture(EventLoop& loop, Fd source, Route route)
 void Capture::Watch() {
   watch_.emplace(loop_, source_.get(), [this] {
     const size_t size = ReadOnce();
-    const absl::Duration now = MonotonicNow();
-    const bool chatty = now - std::exchange(last_read_, now) < 2 * kRest;
-    // Lines gather in the pipe meanwhile, which saves a wake-up for each. A pseudo-terminal holds
-    // too few.
-    const bool to_terminal = route_.console != nullptr && route_.console->terminal();
-    if (size == 0 || size >= kLargeRead || !chatty || to_terminal) return;
-    watch_.reset();
-    rest_.Start(kRest);
+    if (size > 0 && IsFlooding() && size < kLargeRead) Rest();
   });
+}
+
+bool Capture::IsFlooding() {
+  const absl::Duration now = MonotonicNow();
+  if (now - std::exchange(last_read_, now) > 2 * kRest) reads_in_a_row_ = 0;
+  return ++reads_in_a_row_ > kFloodReads;
+}
+
+// Lets lines gather in the pipe, which saves a wake-up for each.
+void Capture::Rest() {
+  // Unprefixed output keeps its order among ranks, and a pseudo-terminal holds too little.
+  if (route_.console != nullptr && (!route_.prefix || route_.console->terminal())) return;
+  if (!enlarged_ && fcntl(source_.get(), F_SETPIPE_SZ, kRestingPipeSize) < 0) return;
+  enlarged_ = true;
+  watch_.reset();
+  rest_.Start(kRest);
 }
 
 void Capture::CopyWindowSize(int terminal) const {

@@ -36,6 +36,8 @@ class Capture {
 
  private:
   void Watch();
+  bool IsFlooding();
+  void Rest();
   // Returns how many bytes it passed on.
   size_t ReadOnce();
 
@@ -48,6 +50,8 @@ class Capture {
   bool show_scheduled_ = false;
   Timer show_unfinished_;
   absl::Duration last_read_;
+  int64_t reads_in_a_row_ = 0;
+  bool enlarged_ = false;
   Timer rest_;
   std::optional<ReadWatch> watch_;
 };

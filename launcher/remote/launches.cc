@@ -120,10 +120,13 @@ bool IsThisMachine(const Host& host, const Machine& machine) {
 // A step inherits the allocation's --gpus-per-task or --ntasks-per-gpu, which would give an agent
 // one task's GPUs. This asks for those of all tasks. `part` is the suffix of a heterogeneous
 // component's variables.
-std::vector<std::string> AllGpusOption(const Machine& machine, const std::string& part) {
+std::vector<std::string> AllGpusOption(const Machine& machine, const std::string& part, int nodes) {
   const std::string per_task = machine.Variable("SLURM_GPUS_PER_TASK" + part);
   int tasks = 0;
-  if (!absl::SimpleAtoi(machine.Variable("SLURM_NTASKS" + part), &tasks)) return {};
+  if (!absl::SimpleAtoi(machine.Variable("SLURM_NTASKS" + part), &tasks)) {
+    if (!absl::SimpleAtoi(machine.Variable("SLURM_NTASKS_PER_NODE" + part), &tasks)) return {};
+    tasks *= nodes;
+  }
   if (int sharing = 0;
       absl::SimpleAtoi(machine.Variable("SLURM_NTASKS_PER_GPU" + part), &sharing) && sharing > 0) {
     return {absl::StrCat("--gpus=", tasks / sharing)};
@@ -275,7 +278,7 @@ Launch SrunLaunch(FlagReader& flags, std::span<const int> nodes, const Machine& 
                   "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0", "--no-kill",
                   "--export=ALL", "--cpu-bind=none", "--whole"});
     std::ranges::copy(
-        AllGpusOption(machine, nodes.size() > 1 ? absl::StrCat("_HET_GROUP_", i) : ""),
+        AllGpusOption(machine, nodes.size() > 1 ? absl::StrCat("_HET_GROUP_", i) : "", nodes[i]),
         std::back_inserter(words));
     words.insert(words.end(), extra.begin(), extra.end());
     words.insert(words.end(), {OwnPath(), "--remote"});

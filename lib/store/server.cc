@@ -47,7 +47,7 @@ class Server::Generation {
 
  private:
   void ServeBurst();
-  bool ServeReady();
+  int ServeReady();
 
   absl::flat_hash_set<std::string> allowed_;
   TroubleHandler on_trouble_;
@@ -171,20 +171,22 @@ class Server::Connection : public KeySpace::Client {
   uint32_t events_ = EPOLLIN;
 };
 
-// Requests come in bursts, and waking this thread costs more than a request does.
+// Many clients' requests come in bursts, and waking this thread costs more than a request does.
 void Server::Generation::ServeBurst() {
   constexpr absl::Duration kLinger = absl::Microseconds(50);
   constexpr absl::Duration kLongestTurn = absl::Milliseconds(5);
+  if (ServeReady() < 2) return;
   const absl::Duration start = MonotonicNow();
   for (absl::Duration now = start, busy = start;
        now - busy < kLinger && now - start < kLongestTurn;) {
-    const bool served = ServeReady();
+    const int served = ServeReady();
     now = MonotonicNow();
-    if (served) busy = now;
+    if (served > 0) busy = now;
   }
 }
 
-bool Server::Generation::ServeReady() {
+// Returns how many connections were ready.
+int Server::Generation::ServeReady() {
   std::array<epoll_event, 256> events;
   const int count = epoll_wait(epoll.get(), events.data(), events.size(), 0);
   for (int i = 0; i < count; ++i) {
@@ -193,7 +195,7 @@ bool Server::Generation::ServeReady() {
     keys.CancelWait(connection);
     connections.erase(&connection);
   }
-  return count > 0;
+  return count;
 }
 
 Server::Server() : epoll_(epoll_create1(EPOLL_CLOEXEC)), thread_([this] { loop_.Run(); }) {}

@@ -101,6 +101,7 @@ def test_each_generation_reads_the_code_anew_and_ends_like_a_fresh_one(launch, t
         ),
         ("import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)", "initialised CUDA"),
         ("import os; os._exit(3)", "the preloaded process died"),
+        ("import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.detach())", "detached"),
         ("raise OSError('no disk')", "importing heavy raised OSError: no disk"),
     ],
 )

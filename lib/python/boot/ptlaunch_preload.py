@@ -66,6 +66,8 @@ def import_modules(extra: list[str]) -> str | None:
                 return f"importing {name} raised {type(error).__name__}: {error}"
     if ours:
         os.environ.pop(check, None)
+    if not all(map(is_usable, (sys.__stdout__, sys.__stderr__))):
+        return "a preloaded module closed or detached a standard stream"
     if cuda_has_started():
         return "a preloaded module initialised CUDA"
     threads = [thread.name for thread in threading.enumerate()[1:]]
@@ -77,6 +79,14 @@ def import_modules(extra: list[str]) -> str | None:
         os.waitpid(child, 0)
         threads = native_threads()
     return f"a preloaded module started threads: {', '.join(threads)}" if threads else None
+
+
+def is_usable(stream: Any) -> bool:
+    try:
+        stream.fileno()
+    except ValueError:
+        return False
+    return True
 
 
 def cuda_has_started() -> bool:
