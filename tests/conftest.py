@@ -2,6 +2,7 @@ import contextlib
 import os
 import signal
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -16,12 +17,11 @@ from hosts import Hosts  # noqa: E402
 class Launcher:
     """Starts processes, and marks their environment so that all that they spawn can be found."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, temp):
         self._folder = folder
         self._runs = []
         self._mark = uuid.uuid4().hex
-        self.temp = folder / "temp"
-        self.temp.mkdir()
+        self.temp = temp
 
     def __call__(self, *arguments, program=PTLAUNCH, through=(), env=None, **options):
         environment = {
@@ -66,9 +66,11 @@ class Launcher:
 @pytest.fixture
 def launch(tmp_path):
     """Every test that uses this also checks that no process is left behind."""
-    launcher = Launcher(tmp_path)
-    yield launcher
-    assert launcher.kill_all() == [], "processes were left behind"
+    # Not under tmp_path, which is too long for the sockets that multiprocessing puts there.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as temp:
+        launcher = Launcher(tmp_path, Path(temp))
+        yield launcher
+        assert launcher.kill_all() == [], "processes were left behind"
 
 
 @pytest.fixture

@@ -127,6 +127,11 @@ def dumps(*runs):
     return sorted(found, key=lambda dump: int(dump["env"]["RANK"]))
 
 
+class Process(subprocess.Popen):
+    def wait(self, timeout=None):
+        return super().wait(PATIENCE if timeout is None else timeout)
+
+
 class Run:
     """One launcher, with its output in files."""
 
@@ -135,7 +140,7 @@ class Run:
         self._err = stem.with_suffix(".err")
         with self._out.open("wb") as out, self._err.open("wb") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
-            self.process = subprocess.Popen([str(word) for word in command], **streams | options)
+            self.process = Process([str(word) for word in command], **streams | options)
 
     @property
     def out(self):
