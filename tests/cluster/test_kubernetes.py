@@ -128,18 +128,15 @@ def test_an_init_container_adds_ptlaunch_which_is_a_proper_process_1(kube, tmp_p
     script = "trap 'touch saved; exit' TERM; (true &); echo `cat /proc/1/comm` is first; while :; do sleep 0.1; done"
     kube.apply("init-container.yaml", tmp_path, ["--no-python", "sh", "-c", script], image="plain")
     wait_until(lambda: "ptlaunch is first" in kube.logs("train"), kube.describe)
-    # An orphan from outside the job is process 1's to reap.
-    kube.rig(
-        "kubectl",
-        "exec",
-        "train",
-        "-c",
-        "train",
-        "--",
-        "sh",
-        "-c",
-        "(sleep 0.1 &); sleep 0.5; ! ps -o stat,comm | grep 'Z.*sleep'",
-    )
+
+    def inside(line):
+        return kube.rig("kubectl", "exec", "train", "-c", "train", "--", "sh", "-c", line)
+
+    # An orphan from outside the job is process 1's to reap. A zombie would stay in /proc.
+    orphan = int(inside("sleep 600 >/dev/null 2>&1 & echo $!"))
+    assert inside(f"grep PPid /proc/{orphan}/status").split() == ["PPid:", "1"]
+    inside(f"kill {orphan}")
+    wait_until(lambda: str(orphan) not in inside("ls /proc").split(), kube.describe)
     kube.ctl("delete pod train")
     assert (tmp_path / "saved").exists()
 
