@@ -41,7 +41,9 @@ AgentCore::AgentCore(Config config)
 std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
   if (exited_) return {};
   clock_.Advance(now);
-  std::visit([this](const auto& alternative) { On(alternative); }, event);
+  const auto on = [this](const auto& alternative) { On(alternative); };
+  if (!term_hold_.Keep(clock_.now(), event)) std::visit(on, event);
+  for (const Event& released : term_hold_.Release(clock_.now())) std::visit(on, released);
   UpdateActivity();
   if (link_ != Link::kDown && std::exchange(must_send_, false)) SendState();
   ExitIfDone();

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "agent/events.h"
 #include "agent/progress.h"
+#include "agent/term_hold.h"
 #include "lib/job/history.h"
 #include "lib/job/timing.h"
 #include "proto/messages.pb.h"
@@ -80,6 +81,7 @@ class AgentCore {
 
   Config config_;
   AwakeClock clock_;
+  TermHold term_hold_;
   std::vector<Effect> effects_;
   v1::AgentState state_;
   bool must_send_ = false;

@@ -85,6 +85,12 @@ def test_a_second_term_leaves_the_grace_period_for_a_checkpoint(launch, tmp_path
     assert job.expect(143).out == "up\nsaving\nsaved\n"
 
 
+def test_a_term_to_a_worker_alone_is_its_failure(launch):
+    job = launch("--nproc-per-node", 2, *sh("[ $RANK = 1 ] && kill $$; exec sleep 600")).expect(143)
+    assert "job failed: rank 1 " in job.err
+    assert "was killed by SIGTERM; 1 other rank was stopped" in job.err
+
+
 def test_a_closed_output_pipe_does_not_end_the_launcher(launch, tmp_path):
     job = launch(
         "--tee",

@@ -256,6 +256,25 @@ TEST_F(Protocol, ASignalToEveryNodeRestartsNothing) {
   EXPECT_THAT(a.said + b.said, Not(HasSubstr("restarting")));
 }
 
+TEST_F(Protocol, ATermThatReachesTheWorkersFirstBlamesNoRank) {
+  auto [a, b] = StartPair(3);
+  for (const int local_rank : {0, 1}) EndWorker(b, {.local_rank = local_rank, .signal = SIGTERM});
+  for (Agent* agent : {&b, &a}) Deliver(*agent, agent::StopSignalled{SIGTERM});
+  Pass(Seconds(31));
+  EXPECT_THAT(b.tickets, SizeIs(1));
+  EXPECT_THAT(b.said, HasSubstr("ptlaunch on b got SIGTERM"));
+  EXPECT_THAT(a.said + b.said, Not(HasSubstr("killed by")));
+}
+
+TEST_F(Protocol, ATermToOneWorkerIsBlamedThoughAPeerIsReportedFirst) {
+  auto [a, b] = StartPair(0);
+  EndWorker(b, {.signal = SIGTERM});
+  EndWorker(a, {.exit_code = 1});
+  Pass(Seconds(1));
+  EXPECT_EQ(a.exit_code, 128 + SIGTERM);
+  EXPECT_THAT(a.said, HasSubstr("job failed: rank 2 (b"));
+}
+
 TEST_F(Protocol, TheStoreFallbackIsFreeAndLasts) {
   auto [a, b] = StartPair(0);
   Deliver(a, agent::StoreUnfit{1, /*old_client=*/true});

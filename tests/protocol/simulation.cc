@@ -152,8 +152,12 @@ class Simulation {
                       absl::ToInt64Milliseconds(until)));
     // An embedded coordinator shares its host's process, and reaches it on loopback.
     const bool hosts = &agent == host_;
-    if (kind == 0 && !agent.running.empty())
-      EndWorker(agent, {.local_rank = *agent.running.begin(), .exit_code = 1});
+    if (kind == 0 && !agent.running.empty()) {
+      agent::WorkerExited exited{.local_rank = *agent.running.begin()};
+      exited.exit_code = Draw(2);
+      if (exited.exit_code == 0) exited.signal = SIGTERM;
+      EndWorker(agent, exited);
+    }
     if (kind == 1) Reset(agent);
     if (kind == 2 && !hosts) agent.mute_until = until;
     if (kind == 3 && !hosts) agent.deaf_until = until;
