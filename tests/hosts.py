@@ -54,7 +54,10 @@ class Hosts:
             (pid for pid, found in self.processes(host).items() if found == name), key=int
         )
         assert pids
-        self.run(host, f"kill -{number} {' '.join(pids[-1:] if youngest_only else pids)} || :")
+        targets = " ".join(pids[-1:] if youngest_only else pids)
+        # Frozen first, so that none of them lives to report another's death.
+        freeze = f"kill -STOP {targets} || :;" if number == "KILL" else ""
+        self.run(host, f"{freeze} kill -{number} {targets} || :")
 
     def own_hosts_file(self, host, text):
         """Gives the host an /etc/hosts of its own, and returns a path that edits it."""

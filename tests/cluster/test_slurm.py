@@ -172,8 +172,9 @@ def test_a_requeued_job_starts_afresh(hosts, tmp_path):
     hosts.run("head", "scontrol requeue 1")
     wait_until(lambda: hosts.run("head", "squeue -h -o %T") == "PENDING\n")
     (tmp_path / "done").touch()
-    hosts.run("head", "scontrol update job=1 StartTime=now")
-    assert await_log(tmp_path, "id slurm-1.0.1\n", 3).count("id slurm-1.0.0\n") == 3
+    # SLURM holds it for the rig's cred_expire. If released at once, it is sometimes never run.
+    log = await_log(tmp_path, "id slurm-1.0.1\n", 3)
+    assert log.count("id slurm-1.0.0\n") == 3
     job.expect()
 
 
