@@ -59,8 +59,11 @@ def launch(peers: Path) -> Iterator[Row]:
         8,
     ]
     commands: list[Command] = [[PTLAUNCH, *EIGHT], mpirun, [TORCHRUN, *EIGHT]]
-    rounds = [[seconds([*command, "true"]) for command in commands] for _ in range(11)]
-    ours, mpi, torch = (1000 * median(times) for times in zip(*rounds, strict=True))
+    times: list[list[float]] = [[], [], []]
+    # The two quick ones are close, and more samples of them cost little.
+    for index in ([0, 1] * 9 + [2]) * 11:
+        times[index].append(seconds([*commands[index], "true"]))
+    ours, mpi, torch = (1000 * median(each) for each in times)
     yield Row("Launch and reap 8 no-op workers", "ms", ours, "torchrun", torch, 40)
     yield Row("Launch and reap 8 no-op workers", "ms", ours, "mpirun", mpi, 1.5)
 

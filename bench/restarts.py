@@ -28,6 +28,7 @@ from measure import (
 )
 from overhead import seconds
 
+KILLS = 3
 PRELOAD = [PTLAUNCH, "--preload"]
 # By default, torchrun's restarts often read the last attempt's keys and fail.
 OWN_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
@@ -91,7 +92,7 @@ def cold_start(_: Path) -> Iterator[Row]:
     )
 
 
-def after_a_killed_rank(launcher: Command, env: dict[str, str]) -> float:
+def after_killed_ranks(launcher: Command, env: dict[str, str]) -> list[float]:
     pid = 0
 
     def sample() -> float:
@@ -106,21 +107,30 @@ def after_a_killed_rank(launcher: Command, env: dict[str, str]) -> float:
         pid = log.first(lambda *_: True)[1]
         samples: list[float] = []
         try:
-            while len(samples) < 5:
+            while len(samples) < KILLS:
                 samples.append(sample())
         except TimeoutError:
             if launcher[0] == PTLAUNCH:
                 raise
-            print(f"{launcher[0]}: no step after kill {len(samples) + 1} of 5", file=sys.stderr)
-        return median(samples or [math.inf])
+            print(f"{launcher[0]}: no step after kill {len(samples) + 1}", file=sys.stderr)
+        return samples or [math.inf]
+
+
+def in_turns(*launchers: tuple[Command, dict[str, str]]) -> list[float]:
+    """Each one's median time from a killed rank to the next step. Turns share out the machine's drift."""
+    samples: list[list[float]] = [[] for _ in launchers]
+    for _ in range(4):
+        for own, launcher in zip(samples, launchers, strict=True):
+            own += after_killed_ranks(*launcher)
+    return [median(own) for own in samples]
 
 
 def rank_killed(_: Path) -> Iterator[Row]:
-    theirs = after_a_killed_rank([TORCHRUN], OWN_STORE)
+    preloaded, plain, theirs = in_turns((PRELOAD, {}), ([PTLAUNCH], {}), ([TORCHRUN], OWN_STORE))
     yield Row(
         "Rank killed to next step, 4 workers, --preload",
         "s",
-        after_a_killed_rank(PRELOAD, {}),
+        preloaded,
         "torchrun",
         theirs,
         25,
@@ -128,7 +138,7 @@ def rank_killed(_: Path) -> Iterator[Row]:
     yield Row(
         "Rank killed to next step, 4 workers",
         "s",
-        after_a_killed_rank([PTLAUNCH], {}),
+        plain,
         "torchrun",
         theirs,
         1,
@@ -220,12 +230,12 @@ def ft_launcher(peers: Path) -> Iterator[Row]:
 
     program = peers / "ft_launcher/bin/ft_launcher"
     try:
-        launched, restarted = launch(program, 3), after_a_killed_rank([program], OWN_STORE)
+        launched, restarted = launch(program, 3), median(after_killed_ranks([program], OWN_STORE))
     except (OSError, RuntimeError) as error:
         print(f"ft_launcher does not run here: {error!r}", file=sys.stderr)
         return
     yield Row(
         "Launch and reap 8 no-op workers", "ms", launch(PTLAUNCH, 11), "ft_launcher", launched
     )
-    ours = after_a_killed_rank(PRELOAD, {})
+    ours = median(after_killed_ranks(PRELOAD, {}))
     yield Row("Rank killed to next step, 4 workers, --preload", "s", ours, "ft_launcher", restarted)

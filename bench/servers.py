@@ -76,7 +76,7 @@ def run_fleet(agents: int, mode: str) -> dict[str, float]:
 def scale(_: Path) -> Iterator[Row]:
     rounds = [
         [run_fleet(AGENTS, "echo"), run_fleet(AGENTS, quiet), run_fleet(1024, "0")]
-        for quiet in ("60", "0", "0")
+        for quiet in ("60", "0", "0", "0", "0", "0", "0")
     ]
     quiet = rounds[0][1]
     echo, large, small = (
