@@ -29,7 +29,7 @@ std::vector<Event> TermHold::Release(absl::Duration now) {
   if (!launcher_has_it_ && now < due_) return {};
   for (Event& event : kept_) {
     if (auto* exited = std::get_if<WorkerExited>(&event))
-      exited->stopped |= launcher_has_it_ && exited->signal == SIGTERM;
+      exited->stopped |= launcher_has_it_ && !exited->ok();
   }
   return std::exchange(kept_, {});
 }

@@ -16,7 +16,7 @@ class TermHold {
   bool Keep(absl::Duration now, const Event& event);
 
   // What was kept, in order, once it is due. If the launcher got SIGTERM too, no worker is to blame
-  // for dying of it.
+  // for dying of it, or for failing after one that did.
   std::vector<Event> Release(absl::Duration now);
 
  private:

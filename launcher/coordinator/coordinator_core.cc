@@ -239,7 +239,12 @@ void CoordinatorCore::Settle() {
   if (independent_ && LooksLikeVictim(cause_)) cause_ = *independent_;
   std::vector<Node*> leaving;
   for (auto& [id, node] : roster_.nodes()) {
-    if (node.state.has_leaving()) leaving.push_back(&node);
+    if (!node.state.has_leaving()) continue;
+    leaving.push_back(&node);
+    // A scheduler's signal may end a node's workers, and so their peers, before its agent has it.
+    if (node.ticket && node.state.leaving().kind() == Cause::NODE_SIGNALLED &&
+        LooksLikeVictim(cause_))
+      cause_ = node.state.leaving();
   }
   const bool host_stays = !std::ranges::contains(leaving, config_.host, &Node::id);
   const bool enough_stay =

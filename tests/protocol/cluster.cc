@@ -182,7 +182,7 @@ void Cluster::End(Agent& agent) {
 void Cluster::WorkerEnded(Agent& agent, const agent::WorkerExited& exited) {
   CHECK(agent.running.erase(exited.local_rank) == 1);
   Post(agent, exited);
-  if (agent.running.empty()) Post(agent, agent::WorkersGone{});
+  if (agent.running.empty()) Post(agent, agent.gone);
 }
 
 void Cluster::Drain() {

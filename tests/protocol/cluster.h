@@ -29,7 +29,8 @@ class Cluster {
     bool cut_off = false;
     bool dead = false;
     bool workers_ignore_signals = false;
-    std::set<int> running;  // Local ranks.
+    std::set<int> running;    // Local ranks.
+    agent::WorkersGone gone;  // Follows the last of them.
 
     std::vector<v1::Ticket> tickets;
     std::string said;

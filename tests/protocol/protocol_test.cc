@@ -266,6 +266,38 @@ TEST_F(Protocol, ATermThatReachesTheWorkersFirstBlamesNoRank) {
   EXPECT_THAT(a.said + b.said, Not(HasSubstr("killed by")));
 }
 
+TEST_F(Protocol, NorItsPeerOnTheSameNode) {
+  auto [a, b] = StartPair(0);
+  EndWorker(b, {.local_rank = 0, .signal = SIGTERM});
+  EndWorker(b, {.local_rank = 1, .exit_code = 1});
+  Deliver(b, agent::StopSignalled{SIGTERM});
+  EXPECT_EQ(a.exit_code, 128 + SIGTERM);
+  EXPECT_THAT(a.said, HasSubstr("ptlaunch on b got SIGTERM"));
+}
+
+TEST_F(Protocol, NorItsPeerOnAnotherNodeSoASpareStepsInForFree) {
+  Configure(2, 2, 0, false);
+  Agent& a = Add("a", 0, kHosts);
+  Agent& b = Add("b", 0);
+  Agent& spare = Add("c", 0);
+  a.gone.evidence[0].set_stderr_tail("gloo: Connection closed by peer");
+  EndWorker(b, {.signal = SIGTERM});
+  EndWorker(a, {.exit_code = 1});
+  Deliver(b, agent::StopSignalled{SIGTERM});
+  ASSERT_THAT(spare.tickets, SizeIs(1));
+  EXPECT_THAT(a.said, HasSubstr("ptlaunch on b got SIGTERM"));
+  ExpectSuccess(a, spare);
+}
+
+TEST_F(Protocol, ATermAfterARanksOwnFailureExcusesNothing) {
+  auto [a, b] = StartPair(0);
+  b.workers_ignore_signals = true;
+  EndWorker(a, {.exit_code = 3});
+  Deliver(b, agent::StopSignalled{SIGTERM});
+  Pass(Seconds(31));
+  EXPECT_EQ(a.exit_code, 3);
+}
+
 TEST_F(Protocol, ATermToOneWorkerIsBlamedThoughAPeerIsReportedFirst) {
   auto [a, b] = StartPair(0);
   EndWorker(b, {.signal = SIGTERM});
