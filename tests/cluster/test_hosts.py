@@ -142,3 +142,25 @@ def test_a_host_that_goes_silent_is_named_and_can_be_replaced(hosts):
     hosts.rig("crash", "node2")
     assert node("node3", 1).expect().out == "generation 2\n"
     assert "node rank 1 (node2) was lost: silent for 3 s" in first.expect().err
+
+
+def test_a_host_that_never_arrives_is_named(hosts):
+    def node(rank):
+        flags = [*static(PORT, 3, rank, "node1"), "--rdzv-conf", "timeout=10"]
+        return hosts.launch(hosts.names[rank], *flags, *sh("true"))
+
+    for waiting in [node(0), node(2)]:
+        assert "waiting for 1 of 3 nodes: missing node rank 1" in waiting.expect(75).err
+
+
+def test_a_host_of_another_size_or_job_is_refused_and_the_job_grows(hosts):
+    def node(host, nnodes, job_id):
+        flags = [*c10d(PORT, nnodes, "node1"), "--rdzv-id", job_id]
+        worker = sh("echo world $WORLD_SIZE; [ $WORLD_SIZE = 2 ] || sleep 600")
+        return hosts.launch(host, *flags, "--rdzv-conf", "last_call_timeout=0", *worker)
+
+    first = node("node1", "1:2", "a").wait_for("world 1")
+    assert "--nnodes 1:2, not --nnodes 3" in node("node3", 3, "a").expect(77).err
+    assert "--rdzv-id a, not --rdzv-id b" in node("node3", "1:2", "b").expect(77).err
+    assert node("node2", "1:2", "a").expect().out == "world 2\n"
+    assert first.expect().out == "world 1\nworld 2\n"
