@@ -149,6 +149,7 @@ def after_a_lost_node(
     first: Command, second: Command, lose: Callable[[int], object], env: dict[str, str]
 ) -> float:
     """Infinite if a peer's survivor has taken no step within GIVE_UP."""
+    env = env if PTLAUNCH in first else env | OWN_STORE
     with (
         steps() as log,
         running([*first, *log.script], env),
@@ -168,9 +169,7 @@ def after_a_lost_node(
 def node_killed(_: Path) -> Iterator[Row]:
     def sample(launcher: Command) -> float:
         command = [*launcher, *c10d("1:2", 2), *LOOPBACK, "--rdzv-conf"]
-        return after_a_lost_node(
-            [*command, "is_host=1"], [*command, "is_host=0"], kill_tree, OWN_STORE
-        )
+        return after_a_lost_node([*command, "is_host=1"], [*command, "is_host=0"], kill_tree, {})
 
     ours, theirs = zip(*[(sample(PRELOAD), sample([TORCHRUN])) for _ in range(3)], strict=True)
     yield Row(
@@ -186,9 +185,7 @@ def link_cut(_: Path) -> Iterator[Row]:
 
     def sample(launcher: Command) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            env = (
-                ENV | OWN_STORE | {"CLUSTER_DIR": f"{folder}/cluster", "GLOO_SOCKET_IFNAME": "eth0"}
-            )
+            env = ENV | {"CLUSTER_DIR": f"{folder}/cluster", "GLOO_SOCKET_IFNAME": "eth0"}
             command = [*launcher, *c10d("1:2", 2, "node1")]
             subprocess.run([rig, "up", "2"], env=env, check=True)
             try:
@@ -218,7 +215,7 @@ def install_ft_launcher(peers: Path) -> None:
             check=True,
         )
         subprocess.run(
-            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext"],
+            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext==0.4.1"],
             check=False,
         )
 
