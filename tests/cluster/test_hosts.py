@@ -4,7 +4,18 @@ import sys
 
 import pytest
 
-from harness import TORCHRUN, TRAIN, WORKERS, c10d, dumps, hold_until, sh, static, weights
+from harness import (
+    TORCHRUN,
+    TRAIN,
+    WORKERS,
+    c10d,
+    dumps,
+    hold_until,
+    sh,
+    static,
+    wait_until,
+    weights,
+)
 
 PORT = 29500
 ALL_REDUCE = WORKERS / "all_reduce.py"
@@ -164,3 +175,11 @@ def test_a_host_of_another_size_or_job_is_refused_and_the_job_grows(hosts):
     assert "--rdzv-id a, not --rdzv-id b" in node("node3", "1:2", "b").expect(77).err
     assert node("node2", "1:2", "a").expect().out == "world 2\n"
     assert first.expect().out == "world 1\nworld 2\n"
+
+
+def test_the_rig_reports_a_process_that_was_killed_while_stopped(hosts):
+    run = hosts.launch("node1", "600", program="sleep")
+    wait_until(lambda: "sleep" in hosts.processes("node1").values())
+    hosts.signal("node1", "sleep", "STOP")
+    hosts.signal("node1", "sleep", "KILL")
+    run.expect(137)
