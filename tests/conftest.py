@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -62,6 +63,11 @@ class Launcher:
             run.process.wait()
         return pids
 
+    def sanitizer_reports(self):
+        """An exit code does not show these where a test expects a failure, or kills the launcher."""
+        report = re.compile(r"ERROR: \w+Sanitizer|:\d+: runtime error: ")
+        return [run.err for run in self._runs if report.search(run.err)]
+
 
 @pytest.fixture
 def launch(tmp_path):
@@ -71,6 +77,7 @@ def launch(tmp_path):
         launcher = Launcher(tmp_path, Path(temp))
         yield launcher
         assert launcher.kill_all() == [], "processes were left behind"
+        assert launcher.sanitizer_reports() == []
 
 
 @pytest.fixture
