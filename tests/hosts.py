@@ -16,6 +16,7 @@ class Hosts:
     def __init__(self, folder, launch):
         self._folder = folder
         self._launch = launch
+        self.home = folder / "home"
 
     def rig(self, *arguments):
         env = os.environ | {"CLUSTER_DIR": str(self._folder)}
