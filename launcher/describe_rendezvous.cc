@@ -109,6 +109,7 @@ void ReadConf(FlagReader& flags, Rendezvous& rendezvous, Timeouts& timeouts) {
     flags.Warn("--rdzv-conf: timeout is for the static backend; c10d takes join_timeout");
   }
   read("join_timeout", ParseSeconds, timeouts.join, kSeconds);
+  timeouts.login = timeouts.join;
   read("last_call_timeout", ParseSeconds, timeouts.last_call, kSeconds);
   read("keep_alive_interval", ParseSeconds, timeouts.heartbeat, kSeconds);
   read("coordinator_timeout", ParseSeconds, timeouts.coordinator_away, kSeconds);

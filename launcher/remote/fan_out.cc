@@ -12,6 +12,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "launcher/remote/line_merger.h"
 #include "launcher/remote/start.h"
@@ -26,6 +27,8 @@ constexpr absl::Duration kPulse = absl::Milliseconds(500);
 // After the job's end, for the other nodes' last output, and then for their clean-up.
 constexpr absl::Duration kLinger = absl::Seconds(5);
 constexpr absl::Duration kCleanUp = absl::Seconds(5);
+// Longer than ssh may take to connect, so that a host that is down is not called slow first.
+constexpr absl::Duration kSlowLogin = absl::Seconds(10);
 
 Fd BlockSignals(const Job& job) {
   std::vector<int> handled = job.stop_signals;
@@ -50,6 +53,7 @@ class Supervisor {
         pulse_(loop_,
                [this] {
                  SendToAll(0);
+                 WatchLogins();
                  pulse_.Start(kPulse);
                }),
         hang_up_(loop_, [this] { HangUp(); }),
@@ -75,6 +79,8 @@ class Supervisor {
     pid_t pid = 0;
     std::vector<Input> inputs;
     bool started = false;
+    // Counted in pulses, so time in which this process was suspended is not held against the host.
+    absl::Duration waited;
   };
 
   void StartMore() {
@@ -139,12 +145,53 @@ class Supervisor {
     }
   }
 
+  static bool IsConnecting(const Link& link) { return link.pid != 0 && !link.started; }
+
+  // A slow login on a host that does not hold the coordinator.
+  static bool IsStraggler(const Link& link) {
+    return IsConnecting(link) && link.waited >= kSlowLogin && !link.launch.start.is_host();
+  }
+
+  // Whether the job may be running, or may fail by itself, while this login hangs.
+  bool CanDoWithout(const Link& link) const {
+    return IsStraggler(link) && std::ranges::any_of(links_, [](const Link& other) {
+             return other.started && other.pid != 0;
+           });
+  }
+
+  bool IsStarting() const {
+    return std::ranges::any_of(
+        links_, [this](const Link& link) { return IsConnecting(link) && !CanDoWithout(link); });
+  }
+
+  // ssh has no limit for a shell that hangs in its start-up files or on its home folder.
+  void WatchLogins() {
+    if (exit_code_ || connecting_ == 0) return;
+    constexpr std::string_view kAdvice = "; is its shell stuck, as in ~/.bashrc?";
+    const absl::Duration limit = std::max(job_.timeouts.login, kSlowLogin);
+    std::vector<std::string_view> slow;
+    for (Link& link : links_) {
+      if (!link.launch.is_login || !IsConnecting(link)) continue;
+      link.waited += kPulse;
+      if (link.waited >= limit && !CanDoWithout(link)) {
+        Fail(kExitRendezvousTimedOut,
+             absl::StrCat("job failed: gave up after ", InSeconds(limit),
+                          " waiting for the login on ", link.launch.name, kAdvice));
+        return;
+      }
+      if (link.waited == kSlowLogin) slow.push_back(link.launch.name);
+    }
+    if (slow.empty()) return;
+    merger_.Say(Printable(absl::StrCat("waiting for the login on ", absl::StrJoin(slow, ", "), " (",
+                                       InSeconds(kSlowLogin), " so far)", kAdvice)));
+  }
+
   void OnMarker(Link& link, std::string_view word) {
     if (int code = 0;
         absl::ConsumePrefix(&word, kExit) && absl::SimpleAtoi(word, &code) && !exit_code_) {
       exit_code_ = code;
       // A node that failed its checks never joined, so nothing else will end the others.
-      hang_up_.Start(link.started && connecting_ == 0 ? kLinger : absl::ZeroDuration());
+      hang_up_.Start(link.started && !IsStarting() ? kLinger : absl::ZeroDuration());
     }
     if (!std::exchange(link.started, true)) --connecting_;
     if (link.pid != 0) StartMore();
@@ -157,7 +204,7 @@ class Supervisor {
       SendToAll(signal);
       if (!std::ranges::contains(job_.stop_signals, signal)) continue;
       stop_signal_ = signal;
-      if (connecting_ > 0)
+      if (IsStarting())
         Fail(kExitSignalBase + signal,
              absl::StrCat("stopped: got ", SignalName(signal), " while the nodes were starting"));
       if (!exit_code_) hang_up_.Start(job_.timeouts.grace + (2 * kLinger));
@@ -178,8 +225,9 @@ class Supervisor {
   void OnExit(Link& link, int code) {
     constexpr int kSshFailed = 255;
     const std::string& name = link.launch.name;
-    const bool decides = link.launch.start.is_host() || running_ == 1;
     --running_;
+    const bool decides =
+        link.launch.start.is_host() || running_ == std::ranges::count_if(links_, IsStraggler);
     if (!link.started) {
       Fail(code == kSshFailed || code == 0 ? kExitNodeLost : code,
            absl::StrCat(
@@ -191,6 +239,7 @@ class Supervisor {
            absl::StrCat("stopped: got ", SignalName(*stop_signal_)));
     } else if (decides && job_.rendezvous.standalone_coordinator && code != kSshFailed) {
       if (!exit_code_) exit_code_ = code;
+      HangUp();
     } else if (decides) {
       Fail(kExitNodeLost, absl::StrCat("job failed: lost ", name, " before the job had ended"));
     } else if (code == kSshFailed && !exit_code_) {

@@ -21,6 +21,8 @@ struct Launch {
   std::set<std::string> hidden_variables;
   // Each carries all that standard input does. The process opens them through /proc.
   std::vector<Pipe> more_inputs;
+  // A login should be quick, while srun may queue for as long as it takes.
+  bool is_login = false;
 };
 
 // Starts the launches, at most `width` before their nodes answer. It merges their output, passes

@@ -220,9 +220,10 @@ std::vector<Launch> SshLaunches(FlagReader& flags, const Hosts& hosts, const Mac
       launches.push_back({host.name(), OwnPath(), {OwnPath(), "--remote"}, std::move(start)});
       continue;
     }
-    std::vector<std::string>& words =
-        launches.emplace_back(LaunchOf(flags, machine, "ssh", host.name(), std::move(start)))
-            .arguments;
+    Launch& launch =
+        launches.emplace_back(LaunchOf(flags, machine, "ssh", host.name(), std::move(start)));
+    launch.is_login = true;
+    std::vector<std::string>& words = launch.arguments;
     // ssh keeps the first value that it is given, so the user's go first.
     words.insert(words.end(), extra.begin(), extra.end());
     words.insert(

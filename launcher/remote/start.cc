@@ -1,5 +1,6 @@
 #include "launcher/remote/start.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -26,6 +27,11 @@ bool ReadExactly(char* data, size_t size) {
     size -= count;
   }
   return true;
+}
+
+bool HasHungUp() {
+  pollfd input{.fd = STDIN_FILENO, .events = POLLRDHUP};
+  return poll(&input, 1, 0) > 0;
 }
 
 }  // namespace
@@ -72,8 +78,11 @@ absl::StatusOr<v1::RemoteStart> ReadStart() {
   uint32_t size = 0;
   v1::RemoteStart start;
   if (ReadExactly(reinterpret_cast<char*>(&size), sizeof(size)) && size <= kMaxStartSize) {
-    if (std::string data(size, 0); ReadExactly(data.data(), size) && start.ParseFromString(data))
+    if (std::string data(size, 0); ReadExactly(data.data(), size) && start.ParseFromString(data)) {
+      // After a login that hung, the job's files may belong to a later run.
+      if (HasHungUp()) return absl::CancelledError("the launcher no longer waits for this host");
       return start;
+    }
   }
   return absl::InvalidArgumentError(
       "no job came on standard input; --remote is for ptlaunch's own use");

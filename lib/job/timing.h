@@ -24,6 +24,8 @@ struct Timeouts {
   // How long an agent keeps its workers without a coordinator.
   absl::Duration coordinator_away = absl::Seconds(300);
   absl::Duration join = absl::Seconds(600);
+  // For a host's shell to start ptlaunch. A job of one node waits for this too.
+  absl::Duration login = join;
   // How long a job with its minimum of nodes waits for more.
   absl::Duration last_call = absl::Seconds(30);
   // Between asking workers to stop and killing them.
