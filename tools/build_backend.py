@@ -11,10 +11,12 @@ def build_wheel(
 ) -> str:
     # pip's build isolation would hide the packages of the Python that ./dev uses.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    # Bazel keeps its outputs outside the checkout, where they would outlive pip's temporary clone.
+    finish = ["shutdown"] if Path("bazel-bin").exists() else ["clean", "--expunge"]
     try:
         subprocess.run(["./dev", "package"], check=True, env=env)
     finally:
-        subprocess.run(["./dev", "bazel", "shutdown"], check=False)
+        subprocess.run(["./dev", "bazel", *finish], check=False)
     (wheel,) = Path("dist/packages").glob("*.whl")
     shutil.copy(wheel, wheel_directory)
     return wheel.name
