@@ -156,9 +156,16 @@ class Run:
         )
 
     def wait_for(self, text, count=1):
+        return self._wait_for(lambda: self.out + self.err, text, count)
+
+    def wait_for_out(self, text, count=1):
+        """For a worker's short word, which the launcher may use too: "up" is in "giving up at"."""
+        return self._wait_for(lambda: self.out, text, count)
+
+    def _wait_for(self, read, text, count):
         def seen():
             running = self.process.poll() is None
-            found = (self.out + self.err).count(text) >= count
+            found = read().count(text) >= count
             assert found or running, f"it exited without saying {text!r}\n{self}"
             return found
 

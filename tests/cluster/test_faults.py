@@ -45,7 +45,7 @@ def test_any_idle_node_can_be_lost_under_a_daemon(hosts, fault, how, lost):
     flags = [*joining(PORT, "2:3", host="head"), *SHORT_LEASE, "--max-restarts", 1, *IDLE_ONCE]
     nodes = {host: hosts.launch(host, *flags) for host in hosts.names}
     for node in nodes.values():
-        node.wait_for("up 3")
+        node.wait_for_out("up 3")
     victim = nodes.pop(lost)
     if fault == "cut":
         hosts.run(lost, "ip link set eth0 down")
@@ -73,7 +73,7 @@ def test_a_cut_link_that_heals_costs_nothing(hosts, tmp_path):
         hosts.launch(h, *c10d(PORT, 3, "node1"), *SHORT_LEASE, *hold_until("done"))
         for h in hosts.names
     ]
-    nodes[2].wait_for("up")
+    nodes[2].wait_for_out("up")
     hosts.run("node3", "ip link set eth0 down")
     nodes[0].wait_for("lost contact with node rank 2 (node3)")
     hosts.run("node3", "ip link set eth0 up")
@@ -89,7 +89,7 @@ def test_an_embedded_coordinators_host_vanishes_in_silence(hosts):
         *IDLE_ONCE,
     ]
     host, other = [hosts.launch(name, *flags) for name in ("node1", "node2")]
-    other.wait_for("up")
+    other.wait_for_out("up")
     hosts.rig("crash", "node1")
     host.process.wait()
     assert "did not come back within 3 s" in other.expect(74).err
@@ -163,7 +163,7 @@ def test_an_ordinary_user_gets_stacks_and_others_need_the_token(hosts):
     flags = [*c10d(PORT, "1:2", "node1"), "--rdzv-conf", "last_call_timeout=0"]
     job = hosts.launch(
         "node1", *flags, "idle.py", **owner | {"env": owner["env"] | token}
-    ).wait_for("up")
+    ).wait_for_out("up")
     assert 'idle.py", line 3' in hosts.launch("node1", "stacks", **owner).expect().out
 
     assert hosts.launch("node1", "status", **other).expect().out == "no jobs\n"

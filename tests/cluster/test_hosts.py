@@ -123,7 +123,7 @@ def test_the_store_serves_only_the_jobs_hosts(hosts, tmp_path):
         hosts.launch(f"node{i + 1}", *static(PORT, 2, i, "node1"), *hold_until("go"))
         for i in (0, 1)
     ]
-    nodes[1].wait_for("up")
+    nodes[1].wait_for_out("up")
     store = {"MASTER_ADDR": "node1", "MASTER_PORT": PORT, "TORCHELASTIC_USE_AGENT_STORE": True}
 
     def ping(host):

@@ -35,7 +35,7 @@ def install_with_pip(launch, tmp_path, source, **options):
         [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", venv], check=True
     )
     subprocess.run(
-        [venv / "bin/python", "-m", "pip", "install", "-q", "--no-index", source],
+        [venv / "bin/python", "-m", "pip", "--isolated", "install", "-q", "--no-index", source],
         check=True,
         **options,
     )

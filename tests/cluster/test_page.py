@@ -28,7 +28,7 @@ def test_markup_in_a_hostname_or_an_error_stays_text(hosts, tmp_path):
         hosts.launch("node1", *flags, "--http", 8080, *worker),
         hosts.launch("node2", *flags, "--role", "odd", *worker),
     ]
-    nodes[0].wait_for("up 2", 4)
+    nodes[0].wait_for_out("up 2", 4)
 
     options = [
         "--headless",

@@ -102,7 +102,7 @@ def test_a_workers_exit_code_becomes_the_jobs(hosts, tmp_path):
 def test_two_steps_at_once_and_a_taken_port(hosts, tmp_path):
     worker = sh(f"echo port $MASTER_PORT; {LOOP}")
     # The second claims the first's ids, so it wants the same port.
-    first = run(hosts, "srun", "-N2", PTLAUNCH, *worker).wait_for("up", 2)
+    first = run(hosts, "srun", "-N2", PTLAUNCH, *worker).wait_for_out("up", 2)
     port = first.out.split()[1]
     steps = run(
         hosts,
@@ -111,7 +111,7 @@ def test_two_steps_at_once_and_a_taken_port(hosts, tmp_path):
         "sh",
         "-c",
         f"for i in 1 2; do ({command('--srun-args', '--overlap', *worker)}) & done; wait",
-    ).wait_for("up", 6)
+    ).wait_for_out("up", 6)
     (tmp_path / "done").touch()
     first.expect()
     assert (
@@ -159,7 +159,7 @@ def test_usr1_arrives_once_and_scancel_leaves_nothing(hosts, tmp_path, size, sco
 def test_a_signal_reaches_every_component_of_a_heterogeneous_job(hosts, tmp_path):
     worker = sh(f"trap 'echo warned' USR1; {LOOP}")
     script = f"echo $$ >pid; {command(*worker)}"
-    job = run(hosts, "salloc", "-N1 : -N1 : -N1", "sh", "-c", script).wait_for("up", 3)
+    job = run(hosts, "salloc", "-N1 : -N1 : -N1", "sh", "-c", script).wait_for_out("up", 3)
     hosts.run("head", f"kill -USR1 $(cat {tmp_path}/pid)")
     job.wait_for("warned", 3)
     (tmp_path / "done").touch()

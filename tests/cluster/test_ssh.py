@@ -76,16 +76,16 @@ def test_a_workers_code_is_the_launchers_and_is_reported_once(hosts):
 
 @pytest.mark.parametrize("victim", ["ptlaunch", "ssh"])
 def test_kill_leaves_nothing_on_any_host(hosts, victim):
-    job = hosts.launch("head", *ALL, *FAMILY).wait_for("up", 3)
+    job = hosts.launch("head", *ALL, *FAMILY).wait_for_out("up", 3)
     hosts.signal("head", victim, "KILL")
     assert job.process.wait() != 0
     nothing_left(hosts)
 
 
 def test_agents_end_when_their_connection_goes_silent(hosts):
-    job = hosts.launch("head", *ALL, "--rdzv-conf", "keep_alive_interval=0.5", *FAMILY).wait_for(
-        "up", 3
-    )
+    job = hosts.launch(
+        "head", *ALL, "--rdzv-conf", "keep_alive_interval=0.5", *FAMILY
+    ).wait_for_out("up", 3)
     hosts.run("head", "ip addr flush dev eth0")
     wait_until(lambda: not any(hosts.processes(host) for host in hosts.names))
     hosts.run("head", "ip addr add 10.77.0.254/24 dev eth0")
@@ -96,7 +96,7 @@ def test_signals_are_passed_on(hosts):
     worker = sh(
         "trap 'echo usr1' USR1; trap 'echo saved; exit' TERM; echo up; while :; do sleep 0.02; done"
     )
-    job = hosts.launch("head", *ALL, *worker).wait_for("up", 3)
+    job = hosts.launch("head", *ALL, *worker).wait_for_out("up", 3)
     hosts.signal("head", "ptlaunch", "USR1")
     job.wait_for("usr1", 3)
     hosts.signal("head", "ptlaunch", "TERM")

@@ -23,7 +23,7 @@ def test_status_drain_and_stop(launch, port):
     flags = [*c10d(port, 2), *job_id, "--nproc-per-node", 2]
     host = launch(*flags, "--node-rank", 0, *HOLD).wait_for("waiting for")
     assert status(launch, *job_id)[0]["waiting_for"].startswith("1 of 2 nodes: joined so far")
-    member = launch(*flags, "--node-rank", 1, *HOLD).wait_for("up", 2)
+    member = launch(*flags, "--node-rank", 1, *HOLD).wait_for_out("up", 2)
     spare = launch(*flags, "--node-rank", 2, *HOLD).wait_for("is a spare")
     assert (
         "running, generation 1, 4 ranks on 2 nodes, 1 spare"
@@ -35,7 +35,7 @@ def test_status_drain_and_stop(launch, port):
     assert "no node of the job" in launch("drain", "nosuch", *job_id).expect(1).err
     launch("drain", f"127.0.0.1:{port}", 1).expect()
     member.expect(143)
-    spare.wait_for("up", 2)
+    spare.wait_for_out("up", 2)
     watch.wait_for("was drained").stop(-15)
     (job,) = status(launch, f"localhost:{port}")
     assert (job["generation"], job["restarts_used"]) == (2, 0)
@@ -62,7 +62,7 @@ def test_http_is_read_only_and_keeps_text_as_text(launch, port, tmp_path):
     ]
     job = launch(
         *flags, *sh("[ $PTLAUNCH_GENERATION = 1 ] && exit 3; echo up; exec sleep 600")
-    ).wait_for("up", 2)
+    ).wait_for_out("up", 2)
     assert fetch(http, "/healthz") == "ok\n"
     samples = {
         s.name: s
@@ -111,7 +111,7 @@ def test_stacks_merge_disturb_nothing_and_spare_the_users_sitecustomize(launch, 
     (tmp_path / "idle.py").write_text(script)
     job = launch(
         *c10d(port, 1), "--nproc-per-node", 3, "idle.py", env={"PYTHONPATH": tmp_path}
-    ).wait_for("own", 3)
+    ).wait_for_out("own", 3)
     found = json.loads(launch("stacks", "--json", f"127.0.0.1:{port}").expect().out)
     assert found["conclusion"] == "the evidence does not single out a rank"
     assert [(stack["ranks"], stack["frames"]) for stack in found["stacks"]] == [

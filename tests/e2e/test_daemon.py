@@ -22,7 +22,7 @@ def jobs(launch, port, **options):
 def test_jobs_are_isolated_and_then_forgotten(launch, port, tmp_path):
     server = daemon(launch, port)
     steady = [launch(*joining(port, 2, "a"), *HOLD) for _ in range(2)]
-    steady[0].wait_for("up")
+    steady[0].wait_for_out("up")
     for code in (3, 0):  # The second run takes the same id.
         for node in [launch(*joining(port, 3, "b"), *sh(f"exit {code}")) for _ in range(3)]:
             node.expect(code)
@@ -59,7 +59,7 @@ def test_node_0_can_be_lost(launch, port, tmp_path):
         f"echo up; [ $PTLAUNCH_GENERATION = 1 ] && exec sleep 600; exec {sys.executable} {WORKERS}/all_reduce.py"
     )
     first, second = [launch(*flags, "--node-rank", rank, *worker) for rank in (0, 1)]
-    first.wait_for("up")
+    first.wait_for_out("up")
     spare = launch(*flags, "--node-rank", 2, *worker).wait_for("is a spare")
     os.kill(first.agent_pid(), signal.SIGKILL)
     first.expect(137)
@@ -72,6 +72,7 @@ def test_it_answers_grpc_health_checks(launch, port):
     server = daemon(launch, port)
     command = [
         Path(sys.executable).with_name("curl"),
+        "--disable",  # Reads no ~/.curlrc.
         "-sS",
         "--noproxy",
         "*",
@@ -93,7 +94,7 @@ def test_it_answers_grpc_health_checks(launch, port):
 
 def test_past_a_limit_the_offender_is_refused_and_the_job_goes_on(launch, port, tmp_path):
     server = daemon(launch, port, "--max-jobs", 1, "--max-connections", 4)
-    job = launch(*joining(port, 1, "a"), *HOLD).wait_for("up")
+    job = launch(*joining(port, 1, "a"), *HOLD).wait_for_out("up")
     assert "at its limit of 1 job" in launch(*joining(port, 1, "b"), *HOLD).expect(77).err
     callers = [
         socket.create_connection(("127.0.0.1", port), 60, ("127.0.0.9", 0)) for _ in range(5)
@@ -114,7 +115,7 @@ def test_a_job_needs_an_id(launch, port):
 
 def test_a_newcomer_cannot_claim_a_job_from_a_restarted_daemon(launch, port, tmp_path):
     server = daemon(launch, port)
-    job = launch(*joining(port, 1), *HOLD).wait_for("up")
+    job = launch(*joining(port, 1), *HOLD).wait_for_out("up")
     os.kill(job.agent_pid(), signal.SIGSTOP)
     server.stop(0)
     rival = launch(*joining(port, 1), *HOLD, env={"PTLAUNCH_TOKEN": "other"}).wait_for(
@@ -131,16 +132,16 @@ def test_a_newcomer_cannot_claim_a_job_from_a_restarted_daemon(launch, port, tmp
 def test_a_killed_job_can_run_again_and_its_stragglers_stay_out(launch, port, tmp_path):
     server = daemon(launch, port)
     flags = [*joining(port, "1:2"), "--rdzv-conf", "keep_alive_interval=1,last_call_timeout=0"]
-    killed = launch(*flags, *HOLD).wait_for("up")
+    killed = launch(*flags, *HOLD).wait_for_out("up")
     os.kill(killed.agent_pid(), signal.SIGKILL)
     killed.expect(137)
     server.wait_for("lost contact")
 
     flags += ["--max-restarts", 1]
-    straggler = launch(*flags, *HOLD).wait_for("up")
+    straggler = launch(*flags, *HOLD).wait_for_out("up")
     os.kill(straggler.agent_pid(), signal.SIGSTOP)
     server.wait_for("silent for")
-    job = launch(*flags, "--max-restarts", 2, *HOLD).wait_for("up")
+    job = launch(*flags, "--max-restarts", 2, *HOLD).wait_for_out("up")
     os.kill(straggler.agent_pid(), signal.SIGCONT)
     assert "its job has ended" in straggler.expect(74).err
     (tmp_path / "done").touch()

@@ -58,7 +58,7 @@ def test_a_victim_that_is_reported_first_is_counted_and_not_blamed(launch, port)
         "[ $RANK = 1 ] && echo S3: Connection reset by peer >&2 && exit 42; echo gloo: Connection closed by peer >&2; exit 1"
     )
     nodes = [launch(*static(port, 2, rank), *worker, env={"LOGLEVEL": "INFO"}) for rank in (0, 1)]
-    pids = [int(node.wait_for("up ").out.split()[1]) for node in nodes]
+    pids = [int(node.wait_for_out("up ").out.split()[1]) for node in nodes]
     os.kill(nodes[1].agent_pid(), signal.SIGSTOP)
     for rank in (1, 0):
         launch("go" + str(rank), program="touch").expect()
@@ -78,7 +78,9 @@ def test_a_restart_backs_off(launch):
 
 def test_a_second_term_leaves_the_grace_period_for_a_checkpoint(launch, tmp_path):
     save = "echo saving; until [ -e go ]; do sleep 0.02; done; echo saved; exit"
-    job = launch(*sh(f"trap '{save}' TERM; echo up; while :; do sleep 0.02; done")).wait_for("up")
+    job = launch(*sh(f"trap '{save}' TERM; echo up; while :; do sleep 0.02; done")).wait_for_out(
+        "up"
+    )
     job.process.terminate()
     job.wait_for("saving").process.terminate()
     (tmp_path / "go").touch()
@@ -122,7 +124,7 @@ def test_nodes_join_and_leave_a_running_job_for_free(launch, port, tmp_path):
 def test_survivors_wait_for_an_embedded_coordinators_host_and_then_say_so(launch, port):
     flags = ["--max-restarts", 1, "--rdzv-conf", "coordinator_timeout=4", *hold_until("never")]
     host, other = [launch(*static(port, 2, rank), *flags) for rank in (0, 1)]
-    other.wait_for("up")
+    other.wait_for_out("up")
     os.kill(host.agent_pid(), signal.SIGKILL)
     host.expect(137)
     assert "waiting up to 4 s for it" in other.expect(74).err
@@ -137,7 +139,7 @@ def test_a_closed_stdout_costs_at_most_one_restart(launch):
 
 def test_a_killed_agent_leaves_a_true_report(launch, tmp_path):
     (tmp_path / "r").write_text('{"exit_code": 0}')
-    job = launch("--report", "r", *hold_until("never")).wait_for("up")
+    job = launch("--report", "r", *hold_until("never")).wait_for_out("up")
     assert not (tmp_path / "r").exists()
     os.kill(job.agent_pid(), signal.SIGKILL)
     job.expect(137)

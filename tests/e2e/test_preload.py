@@ -120,7 +120,7 @@ def test_when_forking_would_be_wrong_it_says_why_and_spawns(launch, tmp_path, mo
 def test_a_kill_leaves_nothing_behind(launch, tmp_path, victim):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
     (tmp_path / "job.py").write_text("import os, time\nprint(os.getpid(), 'up')\ntime.sleep(600)")
-    job = launch("--preload", "--max-restarts", 1, "job.py").wait_for("up")
+    job = launch("--preload", "--max-restarts", 1, "job.py").wait_for_out("up")
     if victim == "keeper":
         job.process.kill()
     else:
@@ -131,7 +131,7 @@ def test_a_kill_leaves_nothing_behind(launch, tmp_path, victim):
         os.kill(int(preloaded), signal.SIGKILL)
         job.wait_for("the preloaded process died")
         os.kill(int(worker), signal.SIGKILL)
-        job.wait_for("up", 2).stop()
+        job.wait_for_out("up", 2).stop()
     wait_until(lambda: not launch.alive())
 
 

@@ -53,7 +53,7 @@ def test_proxy_variables_play_no_part(launch, port):
 
 def test_refused_newcomers_never_harm_the_job(launch, port, tmp_path):
     nodes = [launch(*static(port, 2, rank), *hold_until("go")) for rank in (0, 1)]
-    nodes[1].wait_for("up")
+    nodes[1].wait_for_out("up")
     for flags, reason in [
         (static(port, 2, 1), "node rank 1 is already taken"),
         (static(port, 2, 0), "node rank 0 is already taken"),
@@ -87,7 +87,7 @@ def test_a_port_that_another_program_holds(launch, port, mode):
 
 
 def test_a_port_that_another_job_holds(launch, port, tmp_path):
-    first = launch("--master-port", port, *hold_until("go")).wait_for("up")
+    first = launch("--master-port", port, *hold_until("go")).wait_for_out("up")
     assert "in use by another ptlaunch job" in launch("--master-port", port, DUMP).expect(2).err
     (tmp_path / "go").touch()
     first.expect()

@@ -40,7 +40,10 @@ def test_a_daemon_admits_by_its_token_and_guards_each_job_by_its_own(launch, por
         env = {"PTLAUNCH_COORDINATOR_TOKEN": door, "PTLAUNCH_TOKEN": token}
         return launch(*joining(port, 1, job_id), *HOLD, env=env)
 
-    jobs = [join("a", "door", "mine").wait_for("up"), join("b", None, "door").wait_for("up")]
+    jobs = [
+        join("a", "door", "mine").wait_for_out("up"),
+        join("b", None, "door").wait_for_out("up"),
+    ]
     assert "the coordinator's token differs" in join("a", None, "mine").expect(77).err
     assert "the job's token differs" in join("a", "door", "yours").expect(77).err
     (tmp_path / "done").touch()
@@ -95,7 +98,7 @@ def test_tls_checks_both_sides(launch, port, tls, tmp_path):
         launch(*brief, *flags, *HOLD) for flags in ([], tls("stranger"), tls("node", "stranger"))
     ]:
         assert node.expect(75).out == ""
-    other = launch(*static(port, 2, 1), *tls("node"), *HOLD).wait_for("up")
+    other = launch(*static(port, 2, 1), *tls("node"), *HOLD).wait_for_out("up")
     assert "2 ranks on 2 nodes" in launch("status", f"127.0.0.1:{port}").expect().out
     (tmp_path / "done").touch()
     host.expect()
@@ -115,7 +118,7 @@ def test_junk_on_the_worker_socket_harms_nothing(launch, tmp_path):
         2,
         *sh(f"echo up $PTLAUNCH_SOCKET; until [ -e done ]; do sleep 0.02; done; {NATIVE[1]} host"),
     )
-    name = job.wait_for("up ", 2).out.split()[1]
+    name = job.wait_for_out("up ", 2).out.split()[1]
     for junk in (struct.pack("=3i", 8, 99, 0), struct.pack("=I", 2**32 - 1) + bytes(1_100_000)):
         with socket.socket(socket.AF_UNIX) as caller, contextlib.suppress(ConnectionError):
             caller.settimeout(60)

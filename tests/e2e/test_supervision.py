@@ -71,7 +71,9 @@ def test_a_stop_signal_is_passed_on_and_restarts_nothing(launch, name):
         f"ulimit -c 0; trap 'echo saved; exit 0' {name}; echo up; while :; do sleep 0.02; done"
     )
     default_hangup = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
-    job = launch(*TWO, "--max-restarts", 3, *worker, preexec_fn=default_hangup).wait_for("up\n", 2)
+    job = launch(*TWO, "--max-restarts", 3, *worker, preexec_fn=default_hangup).wait_for_out(
+        "up\n", 2
+    )
     number = signal.Signals["SIG" + name]
     job.process.send_signal(number)
     assert job.expect(128 + number).out == "up\nup\nsaved\nsaved\n"
@@ -80,7 +82,7 @@ def test_a_stop_signal_is_passed_on_and_restarts_nothing(launch, name):
 
 def test_usr1_is_passed_on_and_the_job_continues(launch):
     job = launch(*sh("trap 'done=1' USR1; echo up; until [ $done ]; do sleep 0.02; done"))
-    job.wait_for("up").process.send_signal(signal.SIGUSR1)
+    job.wait_for_out("up").process.send_signal(signal.SIGUSR1)
     job.expect(0)
 
 
@@ -88,7 +90,7 @@ def test_nohup_is_respected(launch, tmp_path):
     job = launch(
         *sh("trap 'done=1' USR2; echo up; until [ $done ]; do sleep 0.02; done"), through=["nohup"]
     )
-    job.wait_for("up").process.send_signal(signal.SIGHUP)
+    job.wait_for_out("up").process.send_signal(signal.SIGHUP)
     job.process.send_signal(signal.SIGUSR2)
     job.expect(0)
 
@@ -102,7 +104,7 @@ def test_a_worker_that_ignores_the_stop_is_killed_and_not_blamed(launch):
 
 def test_a_second_interrupt_kills_at_once(launch):
     job = launch("--shutdown-timeout", 600, *sh("trap '' INT; echo up; exec sleep 600"))
-    job.wait_for("up")
+    job.wait_for_out("up")
     wait_until(lambda: job.process.send_signal(signal.SIGINT) or job.process.poll() is not None)
     job.expect(130)
 
@@ -122,7 +124,7 @@ def test_after_success_descendants_get_the_grace_period(launch, tmp_path):
 
 @pytest.mark.parametrize("victim", ["keeper", "keeper's group", "agent"])
 def test_sigkill_leaves_nothing(launch, victim):
-    job = launch(*TWO, *sh(FAMILY + "wait"), start_new_session=True).wait_for("up\n", 2)
+    job = launch(*TWO, *sh(FAMILY + "wait"), start_new_session=True).wait_for_out("up\n", 2)
     pid = job.process.pid
     os.kill(
         {"keeper": pid, "keeper's group": -pid, "agent": job.agent_pid()}[victim], signal.SIGKILL
@@ -134,14 +136,14 @@ def test_sigkill_leaves_nothing(launch, victim):
 
 def test_a_killed_launcher_ends_the_other_nodes(launch, port):
     nodes = [launch(*static(port, 2, rank), *hold_until("never")) for rank in (0, 1)]
-    nodes[1].wait_for("up").process.kill()
+    nodes[1].wait_for_out("up").process.kill()
     assert "was killed" in nodes[0].expect(74).err
     wait_until(lambda: not launch.alive())
 
 
 def test_processes_that_were_there_before_are_spared(launch, tmp_path):
     shell = ["sh", "-c", 'sleep 600 & echo $! >helper; exec "$@"', "sh"]
-    job = launch(*hold_until("never"), through=shell).wait_for("up")
+    job = launch(*hold_until("never"), through=shell).wait_for_out("up")
     helper = int((tmp_path / "helper").read_text())
     pid = job.process.pid
     with open(f"/proc/{pid}/task/{pid}/children") as children:
