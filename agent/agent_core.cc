@@ -79,7 +79,7 @@ void AgentCore::On(const Tick&) {
     effects_.emplace_back(KillWorkers{});
   }
   if (now() - last_ping_ >= config_.timeouts.heartbeat) Ping();
-  if (link_ != Link::kDown && now() - last_heard_ > config_.timeouts.lease) {
+  if (link_ != Link::kDown && !in_process_ && now() - last_heard_ > config_.timeouts.lease) {
     effects_.emplace_back(Redial{});
     On(Disconnected{absl::StrCat("no answer for ", InSeconds(config_.timeouts.lease))});
   }
@@ -93,6 +93,7 @@ void AgentCore::On(const Tick&) {
 
 void AgentCore::On(const Connected& connected) {
   link_ = Link::kUnanswered;
+  in_process_ = connected.in_process;
   last_heard_ = now();
   *state_.mutable_route() = connected.route;
   Ping();

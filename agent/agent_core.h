@@ -87,6 +87,7 @@ class AgentCore {
   bool must_send_ = false;
 
   Link link_ = Link::kDown;
+  bool in_process_ = false;
   Disconnected link_problem_{"no answer yet"};
   absl::Duration last_ping_;
   absl::Duration last_heard_;  // On this stream, or else when it opened.

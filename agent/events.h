@@ -20,6 +20,8 @@ namespace ptlaunch::agent {
 // Events, besides Tick, WorkerExited, WorkerAsked and the coordinator's Directive.
 struct Connected {
   v1::Route route;
+  // The coordinator runs in the agent's own process, so this link cannot break.
+  bool in_process = false;
 };
 // The stream ended, or an attempt to open one failed. The driver keeps dialling by itself.
 struct Disconnected {

@@ -112,7 +112,7 @@ class Fleet {
   void TickAll() {
     if (!quiet_) return;
     for (Agent& agent : agents_) Handle(agent, Tick{});
-    tick_.Start(absl::Milliseconds(500));
+    tick_.Start(2 * kTickInterval);
   }
 
   void FailOneWorker() {

@@ -68,7 +68,7 @@ Dialled Host(const Job& job) {
     listener = Listen({"", port + i});
   if (listener.ok()) {
     auto connection = Connect({address, LocalEnd(listener->get()).port}, kConnectTimeout);
-    return {*std::move(listener), std::move(connection)};
+    return {connection.ok() ? *std::move(listener) : Fd(), std::move(connection)};
   }
   if (!absl::IsAlreadyExists(listener.status())) {
     return {.connection = absl::FailedPreconditionError(listener.status().message())};
@@ -113,12 +113,9 @@ std::string AdvertisedAddress(const std::string& local_addr) {
 
 }  // namespace
 
-Dialled Dial(const Job& job, std::optional<int> own_port) {
+Dialled Dial(const Job& job) {
   const Rendezvous& rendezvous = job.rendezvous;
-  Dialled dialled =
-      own_port ? Dialled{.connection =
-                             Connect({OwnAddress(rendezvous.endpoint), *own_port}, kConnectTimeout)}
-               : HostOrJoin(job);
+  Dialled dialled = HostOrJoin(job);
   if (!dialled.connection.ok()) return dialled;
   v1::Route& route = dialled.route;
   route.set_coordinator_address(PeerEnd(dialled.connection->get()).host);

@@ -23,8 +23,7 @@ struct Dialled {
 };
 
 // One attempt. Who hosts is decided afresh, since a name may appear or move between attempts.
-// `own_port` is the port that this node already hosts the coordinator on.
-Dialled Dial(const Job& job, std::optional<int> own_port);
+Dialled Dial(const Job& job);
 
 // Who answers at the endpoint, if that is another machine's address and a coordinator does.
 struct RemoteEndpoint {

@@ -71,7 +71,7 @@ class Node {
                  [this](v1::AgentState state) {
                    if (client_) {
                      client_->Send(std::move(state));
-                   } else if (job_.rendezvous.one_node()) {
+                   } else if (coordinator_) {
                      coordinator_->FromOwnAgent(std::move(state));
                    }
                  },
@@ -101,12 +101,9 @@ class Node {
 
  private:
   void StartDialling() {
-    const std::optional<int> own_port = router_ ? std::optional(router_->port()) : std::nullopt;
-    std::thread([this, own_port, first = !std::exchange(has_dialled_, true),
-                 check = hostname_is_reachable_] {
+    std::thread([this, first = !std::exchange(has_dialled_, true), check = hostname_is_reachable_] {
       if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
-      loop_.Post(
-          [this, dialled = Dial(job_, own_port)]() mutable { OnDialled(std::move(dialled)); });
+      loop_.Post([this, dialled = Dial(job_)]() mutable { OnDialled(std::move(dialled)); });
     }).detach();
   }
 
@@ -115,8 +112,8 @@ class Node {
     if (!dialled.connection.ok()) return OnDialFailed(dialled.connection.status());
     port_held_since_.reset();
     handle_.SetCoordinator(PeerEnd(dialled.connection->get()));
-    agent_.Post(agent::Connected{std::move(dialled.route)});
-    if (job_.rendezvous.one_node()) {
+    agent_.Post(agent::Connected{std::move(dialled.route), coordinator_.has_value()});
+    if (coordinator_) {
       return coordinator_->AttachOwnAgent(job_.credentials.tokens, [this](v1::Directive directive) {
         OnDirective(std::move(directive));
       });
@@ -178,6 +175,7 @@ class Node {
                                                           .epoch = MonotonicEpoch()},
                                .token = job_.credentials.tokens.job},
         job_.credentials.tls, [this](std::string text) { agent_.output().Say(std::move(text)); });
+    if (!job_.rendezvous.one_node()) coordinator.StartServer();
     const PortRouter& router = router_.emplace(
         loop_, std::move(listener),
         [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },

@@ -28,7 +28,7 @@ Coordinator::Coordinator(EventLoop& loop, const HubConfig& config, const TlsFile
   tick_.Start(absl::ZeroDuration());
 }
 
-void Coordinator::Serve(Fd connection) {
+void Coordinator::StartServer() {
   if (!server_) {
     server_.emplace(
         loop_, options_,
@@ -45,6 +45,10 @@ void Coordinator::Serve(Fd connection) {
                   Handle(Command{call, std::move(tokens), std::move(request)});
                 }});
   }
+}
+
+void Coordinator::Serve(Fd connection) {
+  StartServer();
   server_->Serve(std::move(connection));
 }
 

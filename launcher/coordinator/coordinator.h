@@ -18,10 +18,12 @@ class Coordinator {
   Coordinator(EventLoop& loop, const HubConfig& config, const TlsFiles& tls,
               std::function<void(std::string)> say);
 
+  // gRPC takes longer to start than all the rest of a one-node launch. So the server starts with
+  // its first caller, unless an owner that expects callers starts it earlier.
+  void StartServer();
   void Serve(Fd connection);
 
-  // The stream of a one-node job's only agent, which is in this process. gRPC takes longer to start
-  // than all the rest of such a launch, so it starts only if someone calls.
+  // The agent of the hosting node is in this process, and its messages pass in memory.
   void AttachOwnAgent(const Tokens& tokens, std::function<void(v1::Directive)> on_directive);
   void FromOwnAgent(v1::AgentState state);
 

@@ -57,7 +57,10 @@ void CoordinatorCore::On(const StateReceived& received) {
   node->peer_address = received.peer_address;
   node->heard = clock_.now();
   roster_.SetStream(*node, received.stream);
-  roster_.SetLease(*node, clock_.now() + absl::Milliseconds(state.node().lease_ms()));
+  // The hosting node's agent shares this process, so it cannot be lost while this code runs.
+  roster_.SetLease(*node, node->id() == config_.host
+                              ? absl::InfiniteDuration()
+                              : clock_.now() + absl::Milliseconds(state.node().lease_ms()));
   overdue_.erase(node->id());
   next_generation_ =
       std::max({next_generation_, state.generation() + 1, state.store_generation() + 1});

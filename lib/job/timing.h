@@ -51,7 +51,8 @@ class AwakeClock {
   absl::Duration monotonic() const { return last_.value_or(absl::ZeroDuration()); }
 
  private:
-  static constexpr absl::Duration kLongestStep = absl::Seconds(1);
+  // A pause counts as one step of this length, which must be well below the shortest lease of 1 s.
+  static constexpr absl::Duration kLongestStep = absl::Milliseconds(400);
 
   std::optional<absl::Duration> last_;
   absl::Duration awake_;
