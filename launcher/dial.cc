@@ -85,20 +85,16 @@ Dialled Host(const Job& job) {
           ", or see who has it with: ss -ltnp 'sport = :", port, "'"))};
 }
 
-Dialled HostOrJoin(const Job& job) {
-  const Rendezvous& rendezvous = job.rendezvous;
-  const std::string& hostname = job.hostname;
-  const HostPort& endpoint = rendezvous.endpoint;
-  if (rendezvous.one_node() ||
-      rendezvous.is_host.value_or(absl::EqualsIgnoreCase(endpoint.host, hostname))) {
-    return Host(job);
-  }
+Dialled HostOrJoin(const Job& job, node::Role role) {
+  if (role == node::Role::kHost) return Host(job);
+  const HostPort& endpoint = job.rendezvous.endpoint;
   auto addresses = Resolve(endpoint.host);
-  if (!addresses.ok() && absl::EqualsIgnoreCase(endpoint.host, hostname)) {
+  if (!addresses.ok() && absl::EqualsIgnoreCase(endpoint.host, job.hostname)) {
     addresses = std::vector{std::string(kLoopbackAddress)};
   }
   if (!addresses.ok()) return {.connection = addresses.status()};
-  if (!rendezvous.is_host && std::ranges::any_of(*addresses, IsOwnAddress)) return Host(job);
+  if (role == node::Role::kHostIfOwnAddress && std::ranges::any_of(*addresses, IsOwnAddress))
+    return Host(job);
   return {.connection = Join(job, *addresses)};
 }
 
@@ -113,9 +109,9 @@ std::string AdvertisedAddress(const std::string& local_addr) {
 
 }  // namespace
 
-Dialled Dial(const Job& job) {
+Dialled Dial(const Job& job, node::Role role) {
   const Rendezvous& rendezvous = job.rendezvous;
-  Dialled dialled = HostOrJoin(job);
+  Dialled dialled = HostOrJoin(job, role);
   if (!dialled.connection.ok()) return dialled;
   v1::Route& route = dialled.route;
   route.set_coordinator_address(PeerEnd(dialled.connection->get()).host);
@@ -128,13 +124,15 @@ Dialled Dial(const Job& job) {
   return dialled;
 }
 
-RemoteEndpoint ProbeEndpoint(const Job& job) {
+node::ProbeFound ProbeEndpoint(const Job& job, uint64_t own_coordinator_id) {
+  using enum node::ProbeFound;
   const HostPort& endpoint = job.rendezvous.endpoint;
   const auto addresses = Resolve(endpoint.host);
-  if (!addresses.ok()) return {};
-  if (std::ranges::any_of(*addresses, IsOwnAddress)) return {.is_this_machine = true};
-  return {.coordinator_id =
-              IdentifyAt(job, *addresses, endpoint.port).transform(&v1::Identity::coordinator_id)};
+  if (!addresses.ok()) return kNobody;
+  if (std::ranges::any_of(*addresses, IsOwnAddress)) return kThisNode;
+  const auto identity = IdentifyAt(job, *addresses, endpoint.port);
+  if (!identity) return kNobody;
+  return identity->coordinator_id() == own_coordinator_id ? kThisNode : kAnotherCoordinator;
 }
 
 bool HostnameIsReachable(const std::string& hostname) {

@@ -3,10 +3,10 @@
 #define PTLAUNCH_LAUNCHER_DIAL_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "launcher/node/connector.h"
 #include "lib/job/job.h"
 #include "lib/os/fd.h"
 #include "proto/messages.pb.h"
@@ -16,21 +16,15 @@ namespace ptlaunch {
 struct Dialled {
   // Set if this node has just taken the port, and so must start the coordinator.
   Fd listener;
-  // The error is NotFound if nothing listens at the endpoint, AlreadyExists if this node should
-  // host but another program has the port, and FailedPrecondition if it cannot listen at all.
+  // DialFailed gives the meaning of the errors.
   absl::StatusOr<Fd> connection;
   v1::Route route;
 };
 
-// One attempt. Who hosts is decided afresh, since a name may appear or move between attempts.
-Dialled Dial(const Job& job);
+// One attempt. The endpoint is resolved afresh, since a name may appear or move between attempts.
+Dialled Dial(const Job& job, node::Role role);
 
-// Who answers at the endpoint, if that is another machine's address and a coordinator does.
-struct RemoteEndpoint {
-  bool is_this_machine = false;
-  std::optional<uint64_t> coordinator_id;
-};
-RemoteEndpoint ProbeEndpoint(const Job& job);
+node::ProbeFound ProbeEndpoint(const Job& job, uint64_t own_coordinator_id);
 
 // gloo listens on the address of the hostname, or on loopback if that has none. This tells whether
 // other machines could reach it there.

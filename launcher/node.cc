@@ -2,15 +2,13 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <future>
 #include <optional>
 #include <thread>
 #include <utility>
 
-#include "absl/random/random.h"
+#include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/agent.h"
@@ -18,19 +16,14 @@
 #include "launcher/control/http_server.h"
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/dial.h"
+#include "launcher/node/connector.h"
 #include "launcher/port_router.h"
-#include "lib/job/cause.h"
 #include "lib/job/layout_message.h"
 #include "lib/os/random.h"
 #include "lib/rpc/client.h"
 
 namespace ptlaunch {
 namespace {
-
-constexpr absl::Duration kFirstBackoff = absl::Milliseconds(20);
-constexpr absl::Duration kLongestBackoff = absl::Seconds(1);
-// The job before this one may still be letting go of the port.
-constexpr absl::Duration kPortPatience = absl::Seconds(2);
 
 agent::Config MakeAgentConfig(const Job& job) {
   const Rendezvous& rendezvous = job.rendezvous;
@@ -59,7 +52,8 @@ agent::Config MakeAgentConfig(const Job& job) {
   return config;
 }
 
-// It is never destroyed, which lets threads that are stuck in a name lookup be left behind.
+// Wires up one machine, and carries out its Connector's decisions. A Node is never destroyed, so
+// that a thread which is stuck in a name lookup can be left behind.
 class Node {
  public:
   Node(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper)
@@ -75,13 +69,10 @@ class Node {
                      coordinator_->FromOwnAgent(std::move(state));
                    }
                  },
-             .redial =
-                 [this] {
-                   if (client_) DialLater();
-                 },
+             .redial = [this] { Handle(agent::Redial{}); },
              .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
         handle_(loop_, job.rendezvous.job_id, config_.node.agent_id(), job.credentials.tls),
-        redial_(loop_, [this] { StartDialling(); }) {}
+        connector_(job.rendezvous, job.hostname, config_.node.agent_id()) {}
 
   int Run() {
     if (!job_.rendezvous.one_node()) {
@@ -94,81 +85,67 @@ class Node {
       agent_.output().Say(serving.ok() ? *serving
                                        : absl::StrCat("warning: ", serving.status().message()));
     }
-    StartDialling();
+    Handle(node::Begin{});
     loop_.Run();
     return agent_.exit_code();
   }
 
  private:
-  void StartDialling() {
-    std::thread([this, first = !std::exchange(has_dialled_, true), check = hostname_is_reachable_] {
+  void Handle(const node::Event& event) {
+    const auto carry_out = absl::Overload{
+        [this](node::DialAfter& dial) { StartDialling(dial); },
+        [this](node::ProbeAfter& probe) { StartProbing(probe.delay); },
+        [this](agent::Event& for_agent) { agent_.Post(std::move(for_agent)); },
+    };
+    for (node::Effect& effect : connector_.Handle(MonotonicNow(), event))
+      std::visit(carry_out, effect);
+  }
+
+  void StartDialling(node::DialAfter dial) {
+    client_.reset();
+    std::thread([this, dial, first = !std::exchange(has_dialled_, true),
+                 check = hostname_is_reachable_] {
       if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
-      loop_.Post([this, dialled = Dial(job_)]() mutable { OnDialled(std::move(dialled)); });
+      absl::SleepFor(dial.delay);
+      loop_.Post(
+          [this, dialled = Dial(job_, dial.role)]() mutable { OnDialled(std::move(dialled)); });
+    }).detach();
+  }
+
+  void StartProbing(absl::Duration delay) {
+    std::thread([this, delay] {
+      absl::SleepFor(delay);
+      loop_.Post([this, found = ProbeEndpoint(job_, coordinator_id_)] { Handle(found); });
     }).detach();
   }
 
   void OnDialled(Dialled dialled) {
-    if (dialled.listener) Host(std::move(dialled.listener));
-    if (!dialled.connection.ok()) return OnDialFailed(dialled.connection.status());
-    port_held_since_.reset();
+    if (!dialled.connection.ok()) {
+      const absl::Status& error = dialled.connection.status();
+      handle_.SetWaiting(
+          absl::StrCat("the coordinator at ", config_.endpoint, ": ", error.message()));
+      return Handle(node::DialFailed{error});
+    }
     handle_.SetCoordinator(PeerEnd(dialled.connection->get()));
-    agent_.Post(agent::Connected{std::move(dialled.route), coordinator_.has_value()});
-    if (coordinator_) {
-      return coordinator_->AttachOwnAgent(job_.credentials.tokens, [this](v1::Directive directive) {
-        OnDirective(std::move(directive));
-      });
+    const auto on_directive = [this](v1::Directive directive) {
+      Handle(node::DirectiveCame{directive.has_run()});
+      agent_.Post(std::move(directive));
+    };
+    if (dialled.listener) {
+      Host(std::move(dialled.listener));
+      coordinator_->AttachOwnAgent(job_.credentials.tokens, on_directive);
+    } else {
+      client_.emplace(loop_, *std::move(dialled.connection), job_.credentials,
+                      rpc::Client::Handlers{on_directive, [this] { Handle(node::StreamEnded{}); }});
     }
-    client_.emplace(
-        loop_, *std::move(dialled.connection), job_.credentials,
-        rpc::Client::Handlers{
-            .on_directive = [this](v1::Directive directive) { OnDirective(std::move(directive)); },
-            .on_closed = [this] { OnClosed(); }});
-    answered_ = false;
-  }
-
-  void OnDialFailed(const absl::Status& error) {
-    if (!absl::IsAlreadyExists(error)) {
-      port_held_since_.reset();
-    } else if (!port_held_since_) {
-      port_held_since_ = MonotonicNow();
-    }
-    const std::string reason(error.message());
-    if (absl::IsFailedPrecondition(error) ||
-        (port_held_since_ && MonotonicNow() - *port_held_since_ >= kPortPatience)) {
-      return agent_.Post(agent::CannotGoOn{MakeCause(v1::Cause::BAD_SETUP, reason)});
-    }
-    handle_.SetWaiting(absl::StrCat("the coordinator at ", config_.endpoint, ": ", reason));
-    agent_.Post(agent::Disconnected{reason, absl::IsNotFound(error)});
-    DialLater();
-  }
-
-  void OnDirective(v1::Directive directive) {
-    answered_ = true;
-    backoff_ = kFirstBackoff;
-    if (directive.has_run()) has_run_ = true;
-    agent_.Post(std::move(directive));
-  }
-
-  void OnClosed() {
-    agent_.Post(agent::Disconnected{answered_ ? "the connection closed"
-                                              : "the port is open, but no ptlaunch coordinator "
-                                                "answers there, or its TLS settings differ"});
-    DialLater();
-  }
-
-  void DialLater() {
-    client_.reset();
-    // Unevenly, so that a large job's agents do not all come back at the same moment.
-    redial_.Start(backoff_ * absl::Uniform(random_, 0.5, 1.0));
-    backoff_ = std::min(backoff_ * 1.5, kLongestBackoff);
+    Handle(node::DialSucceeded{std::move(dialled.route), coordinator_.has_value()});
   }
 
   void Host(Fd listener) {
-    const uint64_t id = RandomId();
     coordinator::Coordinator& coordinator = coordinator_.emplace(
         loop_,
-        coordinator::HubConfig{.id = id,
-                               .job = coordinator::Config{.coordinator_id = id,
+        coordinator::HubConfig{.id = coordinator_id_,
+                               .job = coordinator::Config{.coordinator_id = coordinator_id_,
                                                           .host = config_.node.agent_id(),
                                                           .settings = config_.settings,
                                                           .timeouts = job_.timeouts,
@@ -181,27 +158,6 @@ class Node {
         [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
         [this](Fd caller) { agent_.store().ServeFromCoordinatorPort(std::move(caller)); });
     agent_.store().ShareCoordinatorPort(router.port());
-    if (!job_.rendezvous.one_node() && job_.rendezvous.is_host &&
-        job_.rendezvous.port_choices == 1) {
-      std::thread([this, id] { WatchForRival(id); }).detach();
-    }
-  }
-
-  // A node that was told to host does so even if the endpoint is not its address, which may be
-  // translated to it. But if two nodes were told, each would wait for the other in silence.
-  void WatchForRival(uint64_t own_id) {
-    for (; !has_run_; absl::SleepFor(kLongestBackoff)) {
-      const RemoteEndpoint found = ProbeEndpoint(job_);
-      if (found.is_this_machine || found.coordinator_id == own_id) return;
-      if (!found.coordinator_id || has_run_) continue;
-      return agent_.Post(agent::CannotGoOn{MakeCause(
-          v1::Cause::JOIN_REFUSED,
-          absl::StrCat("cannot join the job at ", config_.endpoint, ": ",
-                       job_.rendezvous.static_ranks
-                           ? "node rank 0 is already taken by the node that listens there; give "
-                             "each node its own --node-rank"
-                           : "it has a host already; give is_host=1 to one node only"))});
-    }
   }
 
   std::string GlooInterface(const v1::Ticket& ticket) const {
@@ -220,14 +176,11 @@ class Node {
   std::optional<PortRouter> router_;
   std::optional<rpc::Client> client_;
   std::shared_future<bool> hostname_is_reachable_;
-  std::atomic<bool> has_run_ = false;
   bool has_dialled_ = false;
-  bool answered_ = false;
-  std::optional<absl::Duration> port_held_since_;
-  absl::BitGen random_;
-  absl::Duration backoff_ = kFirstBackoff;
+  // For the coordinator, should this node host it.
+  const uint64_t coordinator_id_ = RandomId();
   control::HandleServer handle_;
-  Timer redial_;
+  node::Connector connector_;
 };
 
 }  // namespace

@@ -1,0 +1,96 @@
+// Decides how a node reaches its coordinator: whether to host the coordinator or dial it, when to
+// try again, and when to give up. It has no clock or socket, so the simulator can drive it.
+//
+//   dialling -> connected -> dialling again, when the stream ends
+//            -> hosting, for the rest of the process's life
+//            -> gave up
+#ifndef PTLAUNCH_LAUNCHER_NODE_CONNECTOR_H_
+#define PTLAUNCH_LAUNCHER_NODE_CONNECTOR_H_
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "agent/events.h"
+#include "lib/job/job.h"
+
+namespace ptlaunch::node {
+
+enum class Role : uint8_t {
+  kJoin,
+  kHost,
+  // Host if the endpoint's name resolves to an address of this machine, and otherwise join.
+  kHostIfOwnAddress,
+};
+
+// Events, besides the agent's own request to Redial.
+struct Begin {};
+struct DialSucceeded {
+  v1::Route route;
+  // The node has taken the endpoint's port and started the coordinator.
+  bool hosts = false;
+};
+struct DialFailed {
+  // NotFound if nothing listens at the endpoint, AlreadyExists if this node should host but another
+  // program has the port, and FailedPrecondition if the node cannot listen at all.
+  absl::Status error;
+};
+struct DirectiveCame {
+  bool is_ticket = false;
+};
+struct StreamEnded {};
+enum class ProbeFound : uint8_t { kThisNode, kAnotherCoordinator, kNobody };
+using Event = std::variant<Begin, DialSucceeded, DialFailed, DirectiveCame, StreamEnded, ProbeFound,
+                           agent::Redial>;
+
+// Effects. An agent::Event is for this node's agent.
+// Drop any stream, and after the delay make one attempt to host or to connect.
+struct DialAfter {
+  absl::Duration delay;
+  Role role = Role::kJoin;
+};
+// After the delay, find out who answers at the endpoint.
+struct ProbeAfter {
+  absl::Duration delay;
+};
+using Effect = std::variant<DialAfter, ProbeAfter, agent::Event>;
+
+class Connector {
+ public:
+  // `seed` spreads the retries of different nodes.
+  Connector(Rendezvous rendezvous, const std::string& hostname, uint64_t seed);
+
+  std::vector<Effect> Handle(absl::Duration now, const Event& event);
+
+ private:
+  enum class Phase : uint8_t { kDialling, kConnected, kHosting, kGaveUp };
+
+  std::vector<Effect> On(const Begin&);
+  std::vector<Effect> On(const DialSucceeded& dialled);
+  std::vector<Effect> On(const DialFailed& failed);
+  std::vector<Effect> On(const DirectiveCame& came);
+  std::vector<Effect> On(const StreamEnded&);
+  std::vector<Effect> On(ProbeFound found);
+  std::vector<Effect> On(const agent::Redial&);
+  DialAfter BackOff();
+  std::vector<Effect> GiveUp(v1::Cause::Kind kind, const std::string& reason);
+
+  Rendezvous rendezvous_;
+  Role role_;
+  std::minstd_rand random_;
+  Phase phase_ = Phase::kDialling;
+  absl::Duration now_;
+  absl::Duration backoff_;
+  std::optional<absl::Duration> port_held_since_;
+  bool stream_was_answered_ = false;
+  bool job_has_started_ = false;
+};
+
+}  // namespace ptlaunch::node
+
+#endif  // PTLAUNCH_LAUNCHER_NODE_CONNECTOR_H_
