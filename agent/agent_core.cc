@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lib/job/cause.h"
+#include "lib/job/guards.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 
@@ -84,10 +85,10 @@ void AgentCore::On(const Tick&) {
     On(Disconnected{absl::StrCat("no answer for ", InSeconds(config_.timeouts.lease))});
   }
   if (outcome_) return;
-  if (waiting_since_) {
-    WatchWait();
-  } else if (link_ != Link::kUp) {
+  if (link_ != Link::kUp && (state_.has_ticket() || state_.has_spare_of() || !waiting_since_)) {
     WatchAbsentCoordinator();
+  } else if (waiting_since_) {
+    WatchWait();
   }
 }
 
@@ -176,7 +177,8 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
 
 void AgentCore::Wait(const v1::Directive::Wait& wait) {
   if (outcome_) return;
-  if (wait.has_running()) *state_.mutable_spare_of() = wait.running();
+  if (wait.running().generation() > state_.spare_of().generation())
+    *state_.mutable_spare_of() = wait.running();
   const bool was_unlimited = std::exchange(wait_, wait).unlimited();
   if (!waiting_since_ || was_unlimited != wait.unlimited()) StartWaiting();
   if (wait.unlimited() && !was_unlimited)
@@ -208,7 +210,10 @@ void AgentCore::Run(const v1::Ticket& ticket) {
 
 void AgentCore::Stop(const v1::Directive::Stop& stop) {
   // The stop may have replaced the ticket before that was sent.
-  if (stop.generation() > state_.generation() && !state_.busy()) EnterGeneration(stop.generation());
+  if (stop.generation() > state_.generation() && !state_.busy()) {
+    EnterGeneration(stop.generation());
+    if (stop.has_ticket()) *state_.mutable_ticket() = stop.ticket();
+  }
   if (stop.generation() != state_.generation()) return;
   if (!state_.has_stop_cause()) {
     must_send_ = true;  // Shows that this node did not cause the failure by vanishing.
@@ -227,7 +232,8 @@ void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
   for (const v1::Generation& entry : verdict.history()) history_.Record(entry);
   must_send_ = true;
   outcome_ = verdict;
-  exit_by_ = std::min(exit_by_, now() + kReleasePatience);
+  verdict_came_ = now();
+  if (in_process_ && !must_hurry_) exit_by_ = absl::InfiniteDuration();
   if (signals_sent_.empty()) SignalWorkers(SIGTERM);
   if (!state_.has_ticket() && !verdict.has_cause()) {
     effects_.emplace_back(Say{"the job has finished without this spare, which ran no worker"});
@@ -292,7 +298,7 @@ void AgentCore::On(const WorkersGone& gone) {
   state_.set_succeeded(workers_succeeded_ == config_.node.nproc());
   must_send_ = true;
   kill_at_.reset();
-  offers_ = {};
+  offers_.DropPending();
   for (Cause& failure : failures_) {
     if (const auto evidence = gone.evidence.find(failure.local_rank());
         evidence != gone.evidence.end())
@@ -336,6 +342,7 @@ void AgentCore::On(const StacksCollected& collected) {
 
 void AgentCore::On(const StopSignalled& signalled) {
   // A second Ctrl-C means "now". A second SIGTERM does not: SLURM sends two at the time limit.
+  must_hurry_ = true;
   if (signalled.signal == SIGINT && !first_interrupt_) first_interrupt_ = now();
   if (signalled.signal == SIGINT && now() - *first_interrupt_ >= absl::Seconds(1)) {
     if (state_.busy()) effects_.emplace_back(KillWorkers{});
@@ -348,10 +355,12 @@ void AgentCore::On(const StopSignalled& signalled) {
       absl::StrCat("ptlaunch on ", config_.node.hostname(), " got ", SignalName(signalled.signal)));
   cause.set_hostname(config_.node.hostname());
   // Other nodes' workers may need the store and the coordinator while they save their state.
-  Leave(cause, waiting_since_ ? kShortPatience : config_.timeouts.grace + kReleasePatience);
+  Leave(cause, waiting_since_ || state_.has_verdict() ? kShortPatience
+                                                      : config_.timeouts.grace + kReleasePatience);
 }
 
 void AgentCore::On(const KeeperDied&) {
+  must_hurry_ = true;
   if (state_.busy()) {
     signals_sent_.insert(SIGKILL);
     effects_.emplace_back(KillWorkers{});
@@ -415,12 +424,16 @@ void AgentCore::WatchAbsentCoordinator() {
   // With no budget, a failed job is over whoever comes back. So is one whose embedded coordinator
   // has
   // died, since a node's workers died with it.
-  const bool has_budget = state_.ticket().restarts_used() < config_.settings.max_restarts();
+  const bool has_budget =
+      std::max(state_.ticket().restarts_used(), state_.spare_of().restarts_used()) <
+      config_.settings.max_restarts();
   const bool standalone = config_.standalone_coordinator;
-  const std::optional<Cause> failure = KnownFailure();
+  const std::optional<Cause> failure = waiting_since_ ? std::nullopt : KnownFailure();
   const bool doomed =
-      standalone ? failure && failure->kind() != Cause::NODE_SIGNALLED
-                 : link_problem_.refused || state_.has_failure() || state_.has_stop_cause();
+      standalone
+          ? failure && failure->kind() != Cause::NODE_SIGNALLED && away >= config_.timeouts.lease
+          : link_problem_.refused ||
+                (!waiting_since_ && (state_.has_failure() || state_.has_stop_cause()));
   if ((has_budget || !doomed) && away < config_.timeouts.coordinator_away) {
     if (std::exchange(said_coordinator_is_away_, true)) return;
     effects_.emplace_back(Say{Printable(absl::StrCat(
@@ -476,8 +489,14 @@ std::optional<Cause> AgentCore::KnownFailure() const {
 
 void AgentCore::ExitIfDone() {
   // If a standalone coordinator dies now, its successor can learn the verdict only from the agents.
-  const bool stays = link_ == Link::kUp || (config_.standalone_coordinator && state_.has_verdict());
-  if (!outcome_ || state_.busy() || (stays && now() < exit_by_)) return;
+  if (!outcome_ || state_.busy()) return;
+  bool stays = link_ == Link::kUp;
+  if (state_.has_verdict() && !(in_process_ && IsOn(Guard::kHostOutstaysTheOthers))) {
+    stays = now() - verdict_came_ < (stays                            ? kReleasePatience
+                                     : config_.standalone_coordinator ? config_.timeouts.lease
+                                                                      : absl::ZeroDuration());
+  }
+  if (stays && now() < exit_by_) return;
   exited_ = true;
   if (!outcome_->has_cause()) {
     effects_.emplace_back(Say{"the job succeeded", Say::Scope::kVerbose});

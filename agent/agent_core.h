@@ -118,6 +118,8 @@ class AgentCore {
   std::optional<v1::Verdict> outcome_;
   absl::Duration exit_by_ = absl::InfiniteDuration();
   std::optional<absl::Duration> first_interrupt_;
+  absl::Duration verdict_came_;
+  bool must_hurry_ = false;
   bool exited_ = false;
 };
 

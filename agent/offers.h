@@ -27,6 +27,8 @@ class Offers {
   // Returns why it cannot be taken, or "".
   std::string Add(const WorkerAsked& asked, const v1::Ticket& ticket, int nproc);
   std::vector<AnswerWorker> Settle(const v1::Answer& answer);
+  // The workers have ended. Their answered offers stay, since other nodes may still need them.
+  void DropPending() { pending_.clear(); }
   void CopyTo(v1::AgentState& state, bool with_answered) const;
 
  private:

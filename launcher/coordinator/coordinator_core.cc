@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/placement.h"
 #include "lib/job/cause.h"
+#include "lib/job/guards.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
@@ -56,6 +57,9 @@ void CoordinatorCore::Advance() {
     news = true;
   }
   if (ShouldForm()) Form();
+  if (phase_ == Phase::kOpeningStore && store_port_ &&
+      (roster_.lingering_count() == 0 || !IsOn(Guard::kWaitForOlderWorkers)))
+    Start();
   // Otherwise the next ticket, or the verdict, brings it.
   if (news && phase_ == Phase::kForming) TellAll();
   ReleaseIfAllHaveVerdict();
@@ -75,7 +79,8 @@ bool CoordinatorCore::ShouldForm() {
     last_call_.reset();
     return false;
   }
-  const bool survivors_are_back = has_run_ && ready == std::ssize(roster_.nodes());
+  if (roster_.lingering_count() > 0 && IsOn(Guard::kWaitForOlderWorkers)) return false;
+  const bool survivors_are_back = has_run() && ready == std::ssize(roster_.nodes());
   return (ready >= config_.settings.max_nodes() || survivors_are_back || LastCallIsOver()) &&
          !backoff_until_;
 }
@@ -116,7 +121,7 @@ void CoordinatorCore::Form() {
   if (!selection) {
     misfit_ = selection.error().text;
     misfit_version_ = roster_.version();
-    if (!has_run_ && roster_.ready_count() >= config_.settings.max_nodes())
+    if (!has_run() && roster_.ready_count() >= config_.settings.max_nodes())
       Finish(MakeCause(Cause::BAD_SETUP, misfit_));
     return;
   }
@@ -129,10 +134,13 @@ void CoordinatorCore::Form() {
   shared.set_mics_intra_size(selection->mics_intra_size);
   shared.set_warning(selection->warning);
   shared.set_started_ms(UnixMillis());
+  const bool has_run_id = latest_ && latest_->run_id() != 0;
+  shared.set_run_id(has_run_id ? latest_->run_id() : config_.coordinator_id);
+  shared.set_run_started_ms(has_run_id ? latest_->run_started_ms()
+                                       : latest_.value_or(shared).started_ms());
   std::vector<v1::Ticket> tickets = MakeTickets(members, shared);
   Enter(tickets.front());
   phase_ = Phase::kOpeningStore;
-  has_formed_ = true;
 
   std::set<std::string> addresses;
   for (int i = 0; i < member_count(); ++i) {
@@ -156,17 +164,18 @@ void CoordinatorCore::Enter(const v1::Ticket& shared) {
   started_ = clock_.now();
   swept_count_ = succeeded_count_ = stopped_ranks_ = failed_ranks_ = 0;
   independent_.reset();
+  store_port_.reset();
   activity_counts_ = {member_count()};
   last_call_.reset();
   backoff_until_.reset();
 }
 
-void CoordinatorCore::Start(int store_port) {
+void CoordinatorCore::Start() {
   phase_ = Phase::kRunning;
-  has_run_ = true;
+  latest_ = shared_;
   for (auto& [id, node] : roster_.nodes()) {
     node.veteran = node.ticket.has_value();
-    if (node.ticket) node.ticket->set_store_port(store_port);
+    if (node.ticket) node.ticket->set_store_port(*store_port_);
   }
   history_.Record(StartOf(shared_));
   effects_.emplace_back(Say{
@@ -180,10 +189,11 @@ void CoordinatorCore::TakeReport(Node& member) {
   const v1::AgentState& state = member.state;
   if (phase_ == Phase::kOpeningStore) {
     if (state.store_generation() == generation() && member.ticket->node_rank() == 0)
-      Start(state.store_port());
+      store_port_ = state.store_port();
     return;
   }
-  if (state.generation() != generation()) return;  // Its ticket is still on the way.
+  // The member's ticket may still be on the way.
+  if (state.generation() != generation() && IsOn(Guard::kIgnoreReportsOfOtherGenerations)) return;
   worker_store_ |= state.store_unfit() || state.failure().kind() == Cause::OLD_STORE_CLIENT;
   if (state.has_stop_cause() && phase_ == Phase::kRunning) Fail(state.stop_cause(), 0);
   if (state.has_failure()) Fail(state.failure(), member.id());
@@ -267,7 +277,9 @@ void CoordinatorCore::Settle() {
   RecordEnd(&cause_, charged);
   ended_ = history_.entries().back();
   Disband();
-  for (Node* node : leaving) Release(*node);
+  for (Node* node : leaving) {
+    if (!node->state.busy()) Release(*node);
+  }
 }
 
 void CoordinatorCore::RecordEnd(const Cause* cause, bool charged) {
@@ -287,6 +299,7 @@ void CoordinatorCore::RecordEnd(const Cause* cause, bool charged) {
 
 void CoordinatorCore::Disband() {
   phase_ = Phase::kForming;
+  recovering_ = false;
   vacancies_.clear();
   exchanges_ = {};
   for (auto& [id, node] : roster_.nodes()) {
@@ -303,6 +316,15 @@ void CoordinatorCore::Finish(std::optional<Cause> cause) {
   phase_ = Phase::kFinished;
   vacancies_.clear();
   exchanges_ = {};
+  if (std::exchange(recovering_, false) && standalone() && !stop_requested_) DismissNodesOfNoRun();
+  for (auto& [id, node] : roster_.nodes()) {
+    const absl::Duration lease = absl::Milliseconds(node.state.node().lease_ms());
+    if (overdue_.erase(id) == 1) {
+      roster_.SetLease(node, clock_.now());
+    } else if (node.stream != 0) {
+      roster_.SetLease(node, std::max(node.expires, clock_.now() + lease));
+    }
+  }
   TellAll();
 }
 

@@ -16,6 +16,7 @@
 #include "launcher/coordinator/events.h"
 #include "launcher/coordinator/exchanges.h"
 #include "launcher/coordinator/roster.h"
+#include "launcher/coordinator/runs.h"
 #include "launcher/coordinator/selection.h"
 #include "lib/job/history.h"
 
@@ -46,6 +47,18 @@ class CoordinatorCore {
   // Nothing is left of the job that a new node could carry on.
   bool over() const { return empty() && (phase_ == Phase::kFinished || !last_to_go_was_lost_); }
   v1::JobStatus Status() const;
+  bool finished() const { return phase_ == Phase::kFinished; }
+  bool has_run() const { return latest_.has_value(); }
+  // Unset if the node or this coordinator knows no run.
+  std::optional<RunOrder> OrderOf(const v1::AgentState& state) const;
+  // Every member has hung up and is past its lease.
+  bool abandoned() const;
+  // Whether a message from this node shows that the job is alive.
+  bool Vouches(AgentId agent) const;
+  // Asks one such node for a message.
+  std::vector<Effect> CallRoll();
+  // Another run has taken the job id.
+  std::vector<Effect> Supersede(absl::Duration now);
 
  private:
   enum class Phase : uint8_t { kForming, kOpeningStore, kRunning, kStopping, kFinished };
@@ -66,9 +79,9 @@ class CoordinatorCore {
   void Remove(Node& node);
 
   // core_succession.cc: taking over from a coordinator that died.
-  bool RanHere(const v1::AgentState& state) const;
-  bool CarryOnFrom(const v1::AgentState& state);
   void Adopt(Node& node);
+  void BeginRecovery(const v1::Ticket& newest);
+  void DismissNodesOfNoRun();
   void GiveUpOnVacancies();
 
   // coordinator_core.cc: the life of a generation.
@@ -81,7 +94,7 @@ class CoordinatorCore {
   void Grow();
   void Form();
   void Enter(const v1::Ticket& shared);
-  void Start(int store_port);
+  void Start();
   void TakeReport(Node& member);
   void Fail(const v1::Cause& cause, AgentId reporter);
   void MarkSwept(Node& member);
@@ -106,6 +119,7 @@ class CoordinatorCore {
 
   bool InGeneration() const { return phase_ == Phase::kRunning || phase_ == Phase::kStopping; }
   bool HasBudget() const { return restarts_used_ < config_.settings.max_restarts(); }
+  bool HasFormed() const { return latest_ && shared_.coordinator_id() == config_.coordinator_id; }
   bool standalone() const { return config_.host == 0; }
   int64_t generation() const { return shared_.generation(); }
   int member_count() const { return shared_.node_count(); }
@@ -130,10 +144,12 @@ class CoordinatorCore {
   int64_t next_generation_ = 1;
   int restarts_used_ = 0;
   bool worker_store_;
-  bool has_run_ = false;
-  bool has_formed_ = false;
-  // The job began under another coordinator.
-  bool adopted_ = false;
+  // The last generation that started, under this coordinator or an earlier one.
+  std::optional<v1::Ticket> latest_;
+  bool inherited_ = false;
+  bool recovering_ = false;
+  bool gave_up_ = false;
+  std::optional<int> store_port_;
   bool stop_requested_ = false;
   absl::Duration backoff_;
   std::optional<absl::Duration> backoff_until_;

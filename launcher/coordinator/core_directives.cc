@@ -18,11 +18,17 @@ v1::Directive::Wait Wait(std::string_view subject, std::string_view detail,
   return wait;
 }
 
+v1::Directive::Wait WaitForOlderWorkers(const Roster& roster) {
+  return Wait("the workers of an earlier generation to end",
+              absl::StrCat("they still run on ", Count(roster.lingering_count(), "node")));
+}
+
 }  // namespace
 
 v1::Directive::Wait CoordinatorCore::WhatFormingWaitsFor() const {
   const v1::Settings& settings = config_.settings;
   if (backoff_until_) return Wait("the restart back-off", InSeconds(backoff_), /*unlimited=*/true);
+  if (roster_.lingering_count() > 0) return WaitForOlderWorkers(roster_);
   if (const int missing = settings.min_nodes() - roster_.ready_count(); missing > 0) {
     return Wait(absl::StrCat(missing, " of ", Count(settings.min_nodes(), "node")),
                 roster_.DescribeMissing());
@@ -47,9 +53,13 @@ v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
     directive.mutable_stop()->set_generation(generation());
     *directive.mutable_stop()->mutable_cause() = cause_;
     directive.mutable_stop()->mutable_cause()->clear_evidence();
+    if (node.state.generation() != generation())
+      *directive.mutable_stop()->mutable_ticket() = *node.ticket;
   } else if (node.ticket && phase_ == Phase::kRunning) {
     *directive.mutable_run() = *node.ticket;
     exchanges_.AddAnswers(node.id(), directive);
+  } else if (node.ticket && store_port_) {
+    *directive.mutable_wait() = WaitForOlderWorkers(roster_);
   } else if (node.ticket && node.ticket->node_rank() == 0) {
     *directive.mutable_open_store() = open_store_;
   } else if (node.ticket) {
@@ -63,12 +73,13 @@ v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
         "a place in the job",
         absl::StrCat("it runs on ", Count(member_count(), "node"), ", and this one is a spare"),
         /*unlimited=*/true);
-    // While there are vacancies, it may be a member that never got its ticket.
-    if (InGeneration() && vacancies_.empty())
-      *directive.mutable_wait()->mutable_running() = shared_;
   } else {
     *directive.mutable_wait() = WhatFormingWaitsFor();
   }
+  const v1::Ticket* known = NewestTicket(node.state);
+  if (directive.has_wait() && latest_ && !recovering_ &&
+      (known == nullptr || known->generation() < latest_->generation()))
+    *directive.mutable_wait()->mutable_running() = *latest_;
   if (ended_ && ended_->generation() == node.state.generation())
     *directive.mutable_ended() = *ended_;
   if (survey_ && node.ticket) directive.set_survey(survey_->id);

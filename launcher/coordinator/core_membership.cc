@@ -62,8 +62,8 @@ void CoordinatorCore::On(const StateReceived& received) {
                               ? absl::InfiniteDuration()
                               : clock_.now() + absl::Milliseconds(state.node().lease_ms()));
   overdue_.erase(node->id());
-  next_generation_ =
-      std::max({next_generation_, state.generation() + 1, state.store_generation() + 1});
+  next_generation_ = std::max({next_generation_, state.spare_of().generation() + 1,
+                               state.generation() + 1, state.store_generation() + 1});
   AnswerChallengers(*node);
 
   const AgentId id = node->id();
@@ -84,22 +84,20 @@ void CoordinatorCore::On(const StateReceived& received) {
 Node* CoordinatorCore::Admit(const StateReceived& received) {
   const v1::AgentState& state = received.state;
   const StreamId stream = received.stream;
-  const bool ran_here = RanHere(state);
-  const bool has_news = standalone() && (state.has_ticket() || state.has_spare_of()) &&
-                        (!has_formed_ && phase_ != Phase::kFinished);
-  if ((state.has_leaving() || state.has_verdict()) && !has_news) {
+  const v1::Ticket* known = NewestTicket(state);
+  const std::optional<RunOrder> order = OrderOf(state);
+  const bool ran_here = order == RunOrder::kSame;
+  const bool is_open = phase_ != Phase::kFinished;
+  const bool has_news = standalone() && known != nullptr && !HasFormed() && is_open;
+  const bool matters = ran_here && is_open && (state.busy() || recovering_);
+  if ((state.has_leaving() || state.has_verdict()) && !has_news && !matters) {
     effects_.emplace_back(Send{stream, Released()});
     return nullptr;
   }
-  if (standalone() && has_formed_ && !ran_here && (state.has_ticket() || state.has_spare_of())) {
+  if (order == RunOrder::kEarlier || (order == RunOrder::kLater && !recovering_)) {
     Reject(stream, JobEndedMeanwhile());
     return nullptr;
   }
-  // Every node has hung up, and here comes a new one: the job was killed and submitted again.
-  const bool resubmitted =
-      standalone() && !ran_here && !empty() && overdue_.size() == roster_.nodes().size() &&
-      std::ranges::all_of(overdue_, [this](AgentId id) { return roster_.Find(id)->stream == 0; });
-  if (resubmitted) Fail(MakeCause(Cause::NODE_LOST, "all nodes were lost"), 0);
   const bool is_ending =
       phase_ == Phase::kFinished ||
       (phase_ == Phase::kStopping && cause_.kind() == Cause::NODE_LOST && !HasBudget());
@@ -129,12 +127,13 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
     }
   }
 
-  if (!standalone() && state.has_ticket() && !ran_here && !CarryOnFrom(state)) {
+  if (!standalone() && known != nullptr && !ran_here &&
+      known->restarts_used() >= config_.settings.max_restarts()) {
     Reject(stream, MakeCause(Cause::NODE_LOST, "the node that hosted the coordinator was lost"));
     return nullptr;
   }
   Node& node = roster_.Add(state);
-  if (standalone()) Adopt(node);
+  Adopt(node);
   return &node;
 }
 
@@ -165,6 +164,7 @@ void CoordinatorCore::AnswerChallengers(Node& holder) {
 
 void CoordinatorCore::HandleLeaving(Node& node) {
   const Cause cause = node.state.leaving();
+  if (!node.ticket && node.state.busy()) return;
   if (InGeneration()) {
     if (!IsNeeded(node)) return Release(node);
     // An agent announces this before it touches its workers, so it explains no earlier failure.

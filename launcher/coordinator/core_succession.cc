@@ -4,61 +4,39 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/coordinator_core.h"
 #include "lib/job/cause.h"
+#include "lib/job/guards.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
 
 using v1::Cause;
 
-bool CoordinatorCore::RanHere(const v1::AgentState& state) const {
-  const auto is_ours = [this](const v1::Ticket& ticket) {
-    return ticket.generation() != 0 &&
-           (adopted_ || ticket.coordinator_id() == config_.coordinator_id);
-  };
-  return is_ours(state.ticket()) || is_ours(state.spare_of());
+std::optional<RunOrder> CoordinatorCore::OrderOf(const v1::AgentState& state) const {
+  const v1::Ticket* known = NewestTicket(state);
+  if (known == nullptr || !latest_) return std::nullopt;
+  // No run can be later than one that began here, whatever another machine's clock said.
+  if (!inherited_)
+    return known->run_id() == latest_->run_id() ? RunOrder::kSame : RunOrder::kEarlier;
+  return CompareRuns(*known, *latest_);
 }
 
-// An embedded coordinator's predecessor took a node's workers with it, so its generation is over.
-// This takes over the restart count, if any budget is left.
-bool CoordinatorCore::CarryOnFrom(const v1::AgentState& state) {
-  const v1::Ticket& ticket = state.ticket();
-  if (ticket.restarts_used() >= config_.settings.max_restarts()) return false;
-  if (has_formed_ || ticket.restarts_used() < restarts_used_) return true;
-  restarts_used_ = ticket.restarts_used() + 1;
-  worker_store_ |= ticket.worker_store();
-  ended_ = StartOf(ticket);
-  ended_->set_ended_ms(UnixMillis());
-  *ended_->mutable_cause() =
-      MakeCause(Cause::NODE_LOST, "the node that hosted the coordinator was lost");
-  ended_->set_restarts_used(restarts_used_);
-  ended_->set_charged(true);
-  history_.Record(*ended_);
-  return true;
-}
-
-// A standalone coordinator's predecessor took nothing with it. The newest generation that any node
-// knows of goes on, with a vacancy for each member that is still to report back.
+// The newest generation that any node knows of is taken over, with a vacancy for each member that
+// is still to report back.
 void CoordinatorCore::Adopt(Node& node) {
   const v1::AgentState& state = node.state;
-  if (phase_ == Phase::kFinished) return;
-  const v1::Ticket& newest = state.spare_of().generation() > state.ticket().generation()
-                                 ? state.spare_of()
-                                 : state.ticket();
-  if (has_formed_) return;
-  adopted_ |= newest.generation() != 0;
-  if (newest.generation() > generation()) {
-    Disband();
-    Enter(newest);
-    phase_ = Phase::kRunning;
-    has_run_ = true;
-    restarts_used_ = newest.restarts_used();
-    worker_store_ |= newest.worker_store();
-    history_.Record(StartOf(newest));
-    for (int rank = 0; rank < member_count(); ++rank) vacancies_.insert(vacancies_.end(), rank);
-    effects_.emplace_back(
-        Say{absl::StrCat("adopting generation ", generation()), /*log_only=*/true});
+  const v1::Ticket* newest = NewestTicket(state);
+  if (newest == nullptr || phase_ == Phase::kFinished) return;
+  if (!HasFormed() &&
+      (!latest_ || OrderOf(state) == RunOrder::kLater || newest->generation() > generation()))
+    BeginRecovery(*newest);
+  restarts_used_ = std::max(restarts_used_, newest->restarts_used());
+  if (HasFormed()) {
+    if (phase_ == Phase::kOpeningStore &&
+        (newest->generation() >= generation() || restarts_used_ > shared_.restarts_used()))
+      Disband();
+    return;
   }
-  if (state.has_verdict() && newest.generation() == generation()) {
+  if (standalone() && state.has_verdict() && newest->generation() == generation()) {
     if (InGeneration())
       RecordEnd(state.verdict().has_cause() ? &state.verdict().cause() : nullptr, false);
     return Finish(state.verdict().has_cause() ? std::optional(state.verdict().cause())
@@ -70,6 +48,82 @@ void CoordinatorCore::Adopt(Node& node) {
     node.ticket = ticket;
     node.veteran = true;
   }
+  if (standalone()) {
+    recovering_ &= !vacancies_.empty() || gave_up_;
+  } else if (vacancies_.size() == 1 || !IsOn(Guard::kWaitForFormerMembers)) {
+    swept_count_ += static_cast<int>(std::exchange(vacancies_, {}).size());
+  }
+}
+
+void CoordinatorCore::BeginRecovery(const v1::Ticket& newest) {
+  Disband();
+  std::vector<Node*> earlier;
+  for (auto& [id, node] : roster_.nodes()) {
+    const v1::Ticket* known = NewestTicket(node.state);
+    if (known != nullptr && CompareRuns(*known, newest) == RunOrder::kEarlier)
+      earlier.push_back(&node);
+  }
+  for (Node* node : earlier) Remove(*node);
+  Enter(newest);
+  phase_ = Phase::kRunning;
+  latest_ = newest;
+  inherited_ = recovering_ = true;
+  gave_up_ = false;
+  restarts_used_ = newest.restarts_used();
+  worker_store_ |= newest.worker_store();
+  history_.Record(StartOf(newest));
+  for (int rank = 0; rank < member_count(); ++rank) vacancies_.insert(vacancies_.end(), rank);
+  effects_.emplace_back(Say{absl::StrCat("adopting generation ", generation()), /*log_only=*/true});
+  if (!standalone())
+    Fail(MakeCause(Cause::NODE_LOST, "the node that hosted the coordinator was lost"), 0);
+}
+
+void CoordinatorCore::DismissNodesOfNoRun() {
+  std::vector<Node*> fresh;
+  for (auto& [id, node] : roster_.nodes()) {
+    if (NewestTicket(node.state) == nullptr) fresh.push_back(&node);
+  }
+  for (Node* node : fresh) Remove(*node);
+}
+
+std::vector<Effect> CoordinatorCore::Supersede(absl::Duration now) {
+  clock_.Advance(now);
+  if (phase_ != Phase::kFinished) {
+    const Cause cause = JobEndedMeanwhile();
+    if (InGeneration()) RecordEnd(&cause, false);
+    recovering_ = true;
+    stop_requested_ = false;
+    Finish(cause);
+  }
+  Advance();
+  return std::exchange(effects_, {});
+}
+
+bool CoordinatorCore::abandoned() const {
+  return !overdue_.empty() && std::ranges::all_of(roster_.nodes(), [this](const auto& entry) {
+    const auto& [id, node] = entry;
+    return !node.ticket || (node.stream == 0 && overdue_.contains(id));
+  });
+}
+
+bool CoordinatorCore::Vouches(AgentId agent) const {
+  const auto entry = roster_.nodes().find(agent);
+  if (entry == roster_.nodes().end() || phase_ == Phase::kFinished) return false;
+  const Node& node = entry->second;
+  return node.stream != 0 && !node.state.has_leaving() &&
+         (node.ticket || !InGeneration() || recovering_);
+}
+
+std::vector<Effect> CoordinatorCore::CallRoll() {
+  Node* freshest = nullptr;
+  for (auto& [id, node] : roster_.nodes()) {
+    if (Vouches(id) && (freshest == nullptr || node.heard > freshest->heard)) freshest = &node;
+  }
+  if (freshest != nullptr) {
+    Tell(*freshest);
+    std::get<Send>(effects_.back()).directive.set_probe(true);
+  }
+  return std::exchange(effects_, {});
 }
 
 void CoordinatorCore::GiveUpOnVacancies() {
@@ -95,6 +149,7 @@ void CoordinatorCore::GiveUpOnVacancies() {
          0);
   }
   swept_count_ += static_cast<int>(std::exchange(vacancies_, {}).size());
+  gave_up_ = true;
 }
 
 }  // namespace ptlaunch::coordinator

@@ -1,11 +1,13 @@
 #include "launcher/coordinator/hub.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/admission.h"
 #include "lib/job/cause.h"
+#include "lib/job/guards.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
@@ -18,6 +20,13 @@ constexpr uint64_t kIdSpacing = uint64_t{1} << 32;
 constexpr absl::Duration kMemory = Timeouts().coordinator_away;
 constexpr std::string_view kWrongJobToken =
     "the job's token differs; give every node the same --token-file or PTLAUNCH_TOKEN";
+
+Send WaitFor(StreamId stream, std::string_view subject, std::string_view detail) {
+  Send send{stream};
+  send.directive.mutable_wait()->set_subject(subject);
+  send.directive.mutable_wait()->set_detail(detail);
+  return send;
+}
 
 }  // namespace
 
@@ -35,15 +44,9 @@ std::vector<Effect> Hub::Handle(absl::Duration now, const Event& event) {
 }
 
 void Hub::On(const Tick&, const Event& event) {
-  for (auto& [id, job] : jobs_) Pass(id, job, event);
+  for (auto& [id, job] : jobs_) Pass(job, job.core.Handle(now_, event));
   if (config_.job) return;
-  if (now_ >= *started_ + kStartHold) {
-    for (const StreamId stream : std::exchange(held_, {})) {
-      Send send{stream};
-      send.directive.set_probe(true);
-      effects_.emplace_back(std::move(send));
-    }
-  }
+  if (now_ >= *started_ + kStartHold) AskAgain(held_, /*vouched_for=*/false);
   std::erase_if(jobs_, [this](const auto& entry) {
     return now_ - entry.second.empty_since.value_or(now_) >= kMemory;
   });
@@ -77,58 +80,125 @@ void Hub::On(const StateReceived& received, const Event& event) {
     On(StreamClosed{received.stream}, StreamClosed{received.stream});
     return Refuse(received.stream, "its message is malformed");
   }
-  if (Job* job = FindOrStart(id, received, stream.token)) Pass(id, *job, event);
+  Job* job = Route(received, stream);
+  if (job == nullptr) return;
+  Pass(*job, job->core.Handle(now_, event));
+  if (!job->applicants.empty() && job->core.Vouches(state.node().agent_id()))
+    AskAgain(job->applicants, /*vouched_for=*/true);
 }
 
-Hub::Job* Hub::FindOrStart(const std::string& id, const StateReceived& received,
-                           const std::string& token) {
+std::vector<Hub::Job*> Hub::RunsOf(const std::string& id) {
+  std::vector<Job*> runs;
+  for (auto [entry, end] = jobs_.equal_range(id); entry != end; ++entry)
+    runs.push_back(&entry->second);
+  std::ranges::reverse(runs);
+  return runs;
+}
+
+Hub::Job* Hub::Route(const StateReceived& received, Stream& stream) {
+  if (config_.job) return &jobs_.begin()->second;
+  for (Job* job : RunsOf(*stream.job_id)) {
+    if (job->core.Has(stream.agent) && SameToken(stream.token, job->token)) return job;
+  }
+  return NewestTicket(received.state) == nullptr ? RouteNewNode(received, stream)
+                                                 : RouteReturningNode(received, stream);
+}
+
+// The node has been part of a run. After a restart of this daemon, nodes of the live run and nodes
+// that are left over from earlier runs return in any order, and the latest run must win.
+Hub::Job* Hub::RouteReturningNode(const StateReceived& received, const Stream& stream) {
   const v1::AgentState& state = received.state;
-  const bool knows_a_job = state.has_ticket() || state.has_spare_of();
-  const auto found = jobs_.find(id);
-  const uint64_t issuer =
-      (state.has_spare_of() ? state.spare_of() : state.ticket()).coordinator_id();
-  if (!config_.job && knows_a_job && (issuer - config_.id) % kIdSpacing == 0 &&
-      (found == jobs_.end() || issuer != found->second.core.id())) {
+  const std::vector<Job*> runs = RunsOf(*stream.job_id);
+  const auto has_token = [&](const Job* job) { return SameToken(stream.token, job->token); };
+  for (Job* job : runs | std::views::filter(has_token)) {
+    if (job->core.OrderOf(state) == RunOrder::kSame) return job;
+  }
+  const bool ran_under_this_daemon =
+      (NewestTicket(state)->coordinator_id() - config_.id) % kIdSpacing == 0;
+  if (ran_under_this_daemon || std::ranges::any_of(runs, [&](const Job* job) {
+        return job->core.OrderOf(state) == RunOrder::kEarlier;
+      })) {
     Reject(received.stream, JobEndedMeanwhile());
     return nullptr;
   }
-  // A newcomer must not get to fix the token or the settings of a job that is already running.
-  if (!knows_a_job && found == jobs_.end() && now_ < *started_ + kStartHold) {
+  Job* forming = nullptr;
+  for (Job* job : runs | std::views::filter(has_token)) {
+    if (job->core.has_run()) {
+      Pass(*job, job->core.Supersede(now_));
+    } else if (!job->core.finished() && !FindObjection(job->core.settings(), state)) {
+      forming = job;
+    }
+  }
+  return forming != nullptr ? forming : StartJob(received, stream);
+}
+
+// The node has never been part of a run. If a job has its id, the node may be a spare of that job.
+// But the job may also have been killed a moment ago, and the node may be its resubmission. So the
+// node waits until the job has either shown that it is alive, or has ended.
+Hub::Job* Hub::RouteNewNode(const StateReceived& received, Stream& stream) {
+  const v1::AgentState& state = received.state;
+  if (state.has_leaving() || state.has_verdict()) {
     Send send{received.stream};
-    send.directive.mutable_wait()->set_subject("the coordinator");
-    send.directive.mutable_wait()->set_detail("it has just started");
+    send.directive.mutable_release();
     effects_.emplace_back(std::move(send));
-    held_.insert(received.stream);
     return nullptr;
   }
-  if (found != jobs_.end()) {
-    Job& job = found->second;
-    const bool same_token = SameToken(token, job.token);
-    const bool is_fresh = !knows_a_job && !state.has_leaving() && !state.has_verdict();
-    const bool is_next_job =
-        !config_.job && is_fresh && job.core.empty() &&
-        (job.core.over() || !same_token || FindObjection(job.core.settings(), state));
-    if (!is_next_job && same_token) return &job;
-    if (!is_next_job) {
-      Refuse(received.stream, std::string(kWrongJobToken));
+  const std::vector<Job*> runs = RunsOf(*stream.job_id);
+  auto found = std::ranges::find_if(runs, [&](const Job* job) {
+    return SameToken(stream.token, job->token) && !job->core.over() && !job->core.abandoned() &&
+           !FindObjection(job->core.settings(), state);
+  });
+  const bool fits = found != runs.end();
+  if (!fits) {
+    found = std::ranges::find_if(
+        runs, [](const Job* job) { return !job->core.empty() && !job->core.abandoned(); });
+  }
+  if (found == runs.end()) {
+    // After a restart of this daemon, a job with this id may be running and about to report back.
+    if (now_ < *started_ + kStartHold) {
+      effects_.emplace_back(WaitFor(received.stream, "the coordinator", "it has just started"));
+      held_.insert(received.stream);
       return nullptr;
     }
-    jobs_.erase(found);
+    for (Job* job : runs) {
+      if (job->core.empty() || SameToken(stream.token, job->token))
+        Pass(*job, job->core.Supersede(now_));
+    }
+    return StartJob(received, stream);
   }
+
+  Job& job = **found;
+  const bool in_doubt = !job.core.empty() && (!fits || job.core.has_run() || job.core.finished());
+  if (in_doubt && !std::exchange(stream.vouched_for, false) && IsOn(Guard::kCheckThatTheJobLives)) {
+    effects_.emplace_back(WaitFor(received.stream, "the job id",
+                                  job.core.finished()
+                                      ? "an earlier job with this id is ending"
+                                      : "a job with this id exists, but its nodes do not answer"));
+    if (job.applicants.empty()) Pass(job, job.core.CallRoll());
+    job.applicants.insert(received.stream);
+    return nullptr;
+  }
+  if (SameToken(stream.token, job.token)) return &job;
+  Refuse(received.stream, std::string(kWrongJobToken));
+  return nullptr;
+}
+
+Hub::Job* Hub::StartJob(const StateReceived& received, const Stream& stream) {
   if (!MakeRoom()) {
     Refuse(received.stream,
            absl::StrCat("the coordinator is at its limit of ", Count(config_.max_jobs, "job")));
     return nullptr;
   }
+  const v1::AgentState& state = received.state;
   Config config{.coordinator_id = config_.id + (kIdSpacing * ++jobs_started_),
                 .settings = state.settings(),
-
                 .epoch = config_.epoch};
   config.timeouts.lease = absl::Milliseconds(state.node().lease_ms());
   config.timeouts.last_call = absl::Milliseconds(state.policy().last_call_ms());
   config.timeouts.last_lease = absl::Milliseconds(state.policy().last_lease_ms());
   config.timeouts.backoff = absl::Milliseconds(state.policy().backoff_ms());
-  return &jobs_.emplace(id, Job{CoordinatorCore(std::move(config)), token}).first->second;
+  return &jobs_.emplace(*stream.job_id, Job{CoordinatorCore(std::move(config)), stream.token})
+              ->second;
 }
 
 bool Hub::MakeRoom() {
@@ -144,8 +214,10 @@ bool Hub::MakeRoom() {
 void Hub::On(const StreamClosed& closed, const Event& event) {
   const auto stream = streams_.extract(closed.stream);
   if (!stream || !stream.mapped().job_id) return;
-  if (const auto job = jobs_.find(*stream.mapped().job_id); job != jobs_.end())
-    Pass(job->first, job->second, event);
+  for (Job* job : RunsOf(*stream.mapped().job_id)) {
+    job->applicants.erase(closed.stream);
+    Pass(*job, job->core.Handle(now_, event));
+  }
 }
 
 void Hub::On(const Command& command, const Event& event) {
@@ -162,6 +234,10 @@ void Hub::On(const Command& command, const Event& event) {
     if (may && !job.core.over() && (request.job_id().empty() || request.job_id() == id))
       chosen.push_back(&entry);
   }
+  // A run that has finished may still be waiting for its nodes to leave, beside the next run.
+  const auto has_finished = [](const auto* entry) { return entry->second.core.finished(); };
+  if (request.action() != v1::ControlRequest::STATUS && !std::ranges::all_of(chosen, has_finished))
+    std::erase_if(chosen, has_finished);
   if (chosen.empty() &&
       !(is_owner && request.job_id().empty() && request.action() == v1::ControlRequest::STATUS)) {
     effects_.emplace_back(ErrorReply(command.call,
@@ -176,12 +252,13 @@ void Hub::On(const Command& command, const Event& event) {
         ErrorReply(command.call,
                    absl::StrCat("there are ", chosen.size(), " jobs; choose one with --rdzv-id")));
   } else {
-    Pass(chosen[0]->first, chosen[0]->second, event);
+    Pass(chosen[0]->second, chosen[0]->second.core.Handle(now_, event));
   }
 }
 
-void Hub::Pass(const std::string& id, Job& job, const Event& event) {
-  for (Effect& effect : job.core.Handle(now_, event)) {
+void Hub::Pass(Job& job, std::vector<Effect> effects) {
+  const std::string& id = job.core.settings().job_id();
+  for (Effect& effect : effects) {
     if (const auto* close = std::get_if<CloseStream>(&effect)) streams_.erase(close->stream);
     if (auto* say = std::get_if<Say>(&effect)) {
       if (config_.job && say->log_only) continue;
@@ -193,6 +270,19 @@ void Hub::Pass(const std::string& id, Job& job, const Event& event) {
     job.empty_since.reset();
   } else if (!job.empty_since) {
     job.empty_since = now_;
+  }
+  if (!job.applicants.empty() && (job.core.empty() || job.core.abandoned()))
+    AskAgain(job.applicants, /*vouched_for=*/false);
+}
+
+void Hub::AskAgain(std::set<StreamId>& streams, bool vouched_for) {
+  for (const StreamId id : std::exchange(streams, {})) {
+    const auto stream = streams_.find(id);
+    if (stream == streams_.end()) continue;
+    stream->second.vouched_for = vouched_for;
+    Send send{id};
+    send.directive.set_probe(true);
+    effects_.emplace_back(std::move(send));
   }
 }
 

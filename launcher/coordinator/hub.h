@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -35,17 +34,23 @@ class Hub {
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
 
  private:
+  // One run of a job.
   struct Job {
     CoordinatorCore core;
     std::string token;
-    // Its last node left then. It is kept for a while, to give its verdict to one that was cut off.
+    // When its last node left. The job is kept for a while, so that a node which was cut off can
+    // still get the verdict.
     std::optional<absl::Duration> empty_since;
+    // New nodes that wait to learn whether this job is alive.
+    std::set<StreamId> applicants;
   };
   struct Stream {
     std::string token;
-    // Fixed by its first state.
+    // Fixed by the stream's first state.
     std::optional<std::string> job_id;
     AgentId agent = 0;
+    // Since the stream's last state, the job that it applied to has shown that it is alive.
+    bool vouched_for = false;
   };
 
   void On(const Tick&, const Event& event);
@@ -54,9 +59,17 @@ class Hub {
   void On(const StreamClosed& closed, const Event& event);
   void On(const Command& command, const Event& event);
 
-  Job* FindOrStart(const std::string& id, const StateReceived& received, const std::string& token);
+  // Newest first.
+  std::vector<Job*> RunsOf(const std::string& id);
+  // These return the job that should get the state, or null if they have answered the node.
+  Job* Route(const StateReceived& received, Stream& stream);
+  Job* RouteReturningNode(const StateReceived& received, const Stream& stream);
+  Job* RouteNewNode(const StateReceived& received, Stream& stream);
+  Job* StartJob(const StateReceived& received, const Stream& stream);
   bool MakeRoom();
-  void Pass(const std::string& id, Job& job, const Event& event);
+
+  void Pass(Job& job, std::vector<Effect> effects);
+  void AskAgain(std::set<StreamId>& streams, bool vouched_for);
   void Refuse(StreamId stream, const std::string& reason);
   void Reject(StreamId stream, const v1::Cause& cause);
 
@@ -64,7 +77,8 @@ class Hub {
   absl::Duration now_;
   std::optional<absl::Duration> started_;
   std::vector<Effect> effects_;
-  std::map<std::string, Job> jobs_;
+  // By job id. The runs that share an id are in the order of their arrival.
+  std::multimap<std::string, Job> jobs_;
   absl::flat_hash_map<StreamId, Stream> streams_;
   // Told to wait, because the coordinator had only just started.
   std::set<StreamId> held_;

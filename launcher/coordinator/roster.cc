@@ -63,6 +63,7 @@ Node& Roster::Add(const v1::AgentState& state) {
 
 void Roster::Remove(Node& node) {
   SetStream(node, 0);
+  lingering_count_ -= static_cast<int>(node.lingering);
   leases_.erase({node.expires, node.id()});
   last_departed_ = node.state.node().hostname();
   if (static_ranks_) {
@@ -96,6 +97,9 @@ void Roster::Refresh(Node& node) {
   ready_count_ += static_cast<int>(ready) - static_cast<int>(node.ready);
   if (ready != node.ready) ++version_;
   node.ready = ready;
+  const bool lingering = node.state.busy() && !node.ticket;
+  lingering_count_ += static_cast<int>(lingering) - static_cast<int>(node.lingering);
+  node.lingering = lingering;
 }
 
 std::string Roster::DescribeMissing() const {

@@ -26,6 +26,8 @@ struct Node {
   absl::Duration expires;
   // It could start a generation now.
   bool ready = false;
+  // It has workers, though it is no member of the generation that is under way.
+  bool lingering = false;
   // Newcomers that claim its static node rank, and wait to learn whether it is alive.
   std::set<StreamId> challengers;
 
@@ -68,6 +70,7 @@ class Roster {
   // Recomputes `ready`, after a change to the node.
   void Refresh(Node& node);
   int ready_count() const { return ready_count_; }
+  int lingering_count() const { return lingering_count_; }
   // Rises whenever a node becomes ready or ceases to be.
   uint64_t version() const { return version_; }
 
@@ -86,6 +89,7 @@ class Roster {
   uint64_t arrivals_ = 0;
   uint64_t version_ = 0;
   int ready_count_ = 0;
+  int lingering_count_ = 0;
 };
 
 }  // namespace ptlaunch::coordinator

@@ -159,7 +159,7 @@ void Cluster::Dial(Agent& agent) {
   if (agent.cut_off) return Post(agent, agent::Disconnected{"timed out"});
   if (!coordinator_) return Post(agent, agent::Disconnected{"refused", /*refused=*/true});
   agent.stream = ++last_stream_;
-  Post(agent, agent::Connected{});
+  Post(agent, agent::Connected{.in_process = &agent == host_});
 }
 
 void Cluster::HangUp(Agent& agent) {

@@ -138,21 +138,30 @@ void Referee::CheckNotDisplaced(const Node& node, const Cause& cause) {
 
 void Referee::OweVerdict(uint64_t run_id, int code) {
   for (auto& [id, node] : nodes_) {
+    // A new host cannot wait for a spare that it has never heard of.
+    if (embedded_ && !node.contact.heard) continue;
     if (node.known.generation() > 0 && node.known.run_id() == run_id && InContact(node) &&
         !node.leaving && !node.verdict_came && !node.contact.turned_away)
       node.contact.owed_code = code;
   }
 }
 
-void Referee::NodeStarted(uint64_t id, int nproc, bool after_all_had_died) {
-  nodes_[id] = {.nproc = nproc, .started = timeline_.now(), .resubmitted = after_all_had_died};
+void Referee::NodeStarted(uint64_t id, int nproc, Duration all_died) {
+  nodes_[id] = {.nproc = nproc, .all_died = all_died};
 }
 
 void Referee::Sent(const v1::AgentState& state) {
   Node& node = nodes_.at(state.node().agent_id());
-  node.leaving = state.has_leaving();
+  node.leaving |= state.has_leaving();
+  node.lapsed |= state.has_stop_cause();
   // A node that a user or its own time limit takes out of the job has an exit code of its own.
-  if (node.leaving && state.leaving().kind() != Cause::NODE_LOST) node.contact.owed_code.reset();
+  if (state.has_leaving() && state.leaving().kind() != Cause::NODE_LOST)
+    Dismissed(state.node().agent_id());
+}
+
+void Referee::Dismissed(uint64_t id) {
+  nodes_.at(id).leaving = true;
+  nodes_.at(id).contact.owed_code.reset();
 }
 
 void Referee::Received(uint64_t id, const v1::Directive& directive) {
@@ -162,10 +171,10 @@ void Referee::Received(uint64_t id, const v1::Directive& directive) {
     node.known = ticket;
   if (!directive.has_verdict() || node.verdict_came) return;
   node.verdict_came = timeline_.now();
-  // A run that began before the node and died before it is nothing to the node.
-  for (const v1::Generation& last : directive.verdict().history()) {
-    Require(!node.resubmitted || node.leaving || last.cause().kind() == Cause::STOP_REQUESTED ||
-                Milliseconds(last.started_ms()) >= node.started,
+  if (!directive.verdict().history().empty()) {
+    const v1::Generation& last = *directive.verdict().history().rbegin();
+    Require(node.leaving || last.cause().kind() == Cause::STOP_REQUESTED ||
+                Milliseconds(last.started_ms()) >= node.all_died,
             "a resubmitted job was given the verdict of the dead one");
   }
 }

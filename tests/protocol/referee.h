@@ -42,8 +42,10 @@ class Referee {
   void Told(uint64_t id, const v1::Directive& directive);
 
   // What happens on a node.
-  void NodeStarted(uint64_t id, int nproc, bool after_all_had_died);
+  // For a resubmitted node, `all_died` is a time at which no earlier node was alive. Otherwise 0.
+  void NodeStarted(uint64_t id, int nproc, Duration all_died);
   void Sent(const v1::AgentState& state);
+  void Dismissed(uint64_t id);
   void Received(uint64_t id, const v1::Directive& directive);
   void WorkersStarted(uint64_t id, const v1::Ticket& ticket);
   void WorkerEnded(uint64_t id, int local_rank, bool succeeded);
@@ -68,15 +70,15 @@ class Referee {
   };
   struct Node {
     int nproc = 0;
-    Duration started;
-    bool resubmitted = false;
+    Duration all_died;
     bool alive = true;
     int running = 0;
     v1::Ticket ran;
     // The newest generation that it has been told of, as a member or as a spare.
     v1::Ticket known;
     bool leaving = false;
-    // Since its workers started, a coordinator has had reason to count it as lost.
+    // Since its workers started, they were stopped, or a coordinator had reason to count it as
+    // lost.
     bool lapsed = false;
     std::optional<Duration> verdict_came;
     Contact contact;

@@ -60,7 +60,7 @@ class Scenario {
 
   SimulationResult Run() {
     if (!embedded_) world_.StartDaemon();
-    Submit(Seconds(5), /*after_all_had_died=*/false);
+    Submit(Seconds(5), /*all_died=*/{});
     for (int faults = timeline_.Draw(12); faults > 0; --faults)
       timeline_.At(timeline_.Within(kStorm), [this] { InjectAny(); });
     if (timeline_.OneIn(3)) timeline_.At(world_.work_ends, [this] { InjectAny(); });
@@ -79,27 +79,30 @@ class Scenario {
  private:
   static bool IsAlive(const Node* node) { return node != nullptr && !node->process.dead(); }
 
+  bool AllAreDead() {
+    return std::ranges::none_of(world_.nodes(), [](const Node& node) { return IsAlive(&node); });
+  }
+
   // Slot 0 is the node at the endpoint, and a slot's number is its static node rank.
-  void Fill(size_t slot, bool after_all_had_died) {
+  void Fill(size_t slot, Duration all_died) {
     if (IsAlive(slots_[slot]) || (embedded_ && slot == 0 && world_.host() != nullptr)) return;
     const Node& node =
         *(slots_[slot] = &world_.AddNode(static_cast<int>(slot), embedded_ && slot == 0));
-    referee_.NodeStarted(node.id(), node.facts.nproc(), after_all_had_died);
+    referee_.NodeStarted(node.id(), node.facts.nproc(), all_died);
   }
 
-  void Submit(Duration spread, bool after_all_had_died) {
+  void Submit(Duration spread, Duration all_died) {
     for (size_t slot = 0; slot < slots_.size(); ++slot)
-      timeline_.After(timeline_.Within(spread), [=, this] { Fill(slot, after_all_had_died); });
+      timeline_.After(timeline_.Within(spread), [=, this] { Fill(slot, all_died); });
   }
 
   // Replaces lost nodes, as a scheduler would, while the job can still succeed.
   void Supervise() {
     if (settings_.max_restarts() == kAmpleBudget && !world_.succeeded() && !between_runs_) {
-      for (size_t slot = 0; slot < slots_.size(); ++slot) Fill(slot, false);
+      for (size_t slot = 0; slot < slots_.size(); ++slot) Fill(slot, {});
     }
     referee_.Require(timeline_.now() < kLimit, "a healed cluster did not converge");
-    const bool is_over = timeline_.now() > kStorm + Seconds(10) &&
-                         std::ranges::none_of(world_.nodes(), [](Node& n) { return IsAlive(&n); });
+    const bool is_over = timeline_.now() > kStorm + Seconds(10) && AllAreDead();
     is_over ? world_.Close() : timeline_.After(Seconds(5), [this] { Supervise(); });
   }
 
@@ -128,8 +131,7 @@ class Scenario {
     std::ranges::fill(slots_, nullptr);
     timeline_.At(again, [this] {
       between_runs_ = false;
-      Submit(Seconds(1),
-             std::ranges::none_of(world_.nodes(), [](Node& node) { return IsAlive(&node); }));
+      Submit(Seconds(1), AllAreDead() ? timeline_.now() : Duration());
     });
   }
 
@@ -141,7 +143,7 @@ class Scenario {
     }
     if (world_.host() == nullptr) return;
     world_.Crash(*world_.host(), /*silently=*/timeline_.OneIn(4));
-    timeline_.At(time, [this] { Fill(0, false); });
+    timeline_.At(time, [this] { Fill(0, {}); });
   }
 
   void InjectAny() {

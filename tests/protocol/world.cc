@@ -192,6 +192,7 @@ void World::ResetStream(Node& node) {
 
 void World::Signal(Node& node) {
   node.signalled = true;
+  referee_.Dismissed(node.id());
   ToAgent(node, agent::StopSignalled{SIGTERM});
 }
 

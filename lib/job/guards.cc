@@ -1,0 +1,7 @@
+#include "lib/job/guards.h"
+
+namespace ptlaunch {
+
+[[gnu::weak]] bool IsOn(Guard) { return true; }
+
+}  // namespace ptlaunch

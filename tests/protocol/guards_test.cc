@@ -1,0 +1,42 @@
+// Switches off one guard of the protocol at a time, and expects the simulator to notice.
+#include "lib/job/guards.h"
+
+#include <optional>
+#include <string_view>
+
+#include "gtest/gtest.h"
+#include "tests/protocol/simulation.h"
+
+namespace ptlaunch {
+namespace {
+
+std::optional<Guard> switched_off;
+
+bool SomeSeedBreaks(std::string_view promise, Guard without) {
+  switched_off = without;
+  for (uint32_t seed = 0; seed < 5000; ++seed) {
+    if (Simulate(seed).violation.contains(promise)) return true;
+  }
+  return false;
+}
+
+TEST(Guards, KeepGenerationsApart) {
+  EXPECT_TRUE(SomeSeedBreaks("two generations at once", Guard::kWaitForOlderWorkers));
+  EXPECT_TRUE(SomeSeedBreaks("two generations at once", Guard::kWaitForFormerMembers));
+  EXPECT_TRUE(SomeSeedBreaks("charged twice", Guard::kIgnoreReportsOfOtherGenerations));
+}
+
+TEST(Guards, MakeNodesExitAlike) {
+  EXPECT_TRUE(SomeSeedBreaks("disagree on the result", Guard::kHostOutstaysTheOthers));
+}
+
+TEST(Guards, KeepRunsApart) {
+  EXPECT_TRUE(SomeSeedBreaks("the verdict of the dead one", Guard::kCheckThatTheJobLives));
+  EXPECT_TRUE(SomeSeedBreaks("displaced the live one", Guard::kTellRunsApart));
+}
+
+}  // namespace
+
+bool IsOn(Guard guard) { return guard != switched_off; }
+
+}  // namespace ptlaunch
