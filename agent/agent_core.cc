@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/job/capabilities.h"
 #include "lib/job/cause.h"
 #include "lib/job/guards.h"
 #include "lib/os/signals.h"
@@ -19,6 +20,9 @@ constexpr absl::Duration kNoticeInterval = absl::Seconds(30);
 // How long an agent that wants to exit waits for the coordinator to let it.
 constexpr absl::Duration kReleasePatience = absl::Seconds(5);
 constexpr absl::Duration kShortPatience = absl::Seconds(1);
+
+constexpr char kNoMoreAnswers[] =
+    "the job is stopping, and this coordinator is too old to run the call in the grace period";
 
 // A large job takes longer to gather, and each notice costs its coordinator a message.
 absl::Duration FirstNotice(const v1::Settings& settings) {
@@ -55,6 +59,8 @@ void AgentCore::SendState() {
   state_.set_sequence(state_.sequence() + 1);
   v1::AgentState state = state_;
   offers_.CopyTo(state, /*with_answered=*/link_ == Link::kUnanswered);
+  if (state_.busy() && !signals_sent_.empty())
+    state.mutable_exited_ranks()->Assign(exited_ranks_.begin(), exited_ranks_.end());
   // Ahead of any signal to the workers, so that the cause is reported before its consequences.
   effects_.emplace(effects_.begin(), std::move(state));
 }
@@ -126,7 +132,13 @@ void AgentCore::On(const v1::Directive& directive) {
     case v1::Directive::kRun:
       return Run(directive.run());
     case v1::Directive::kStop:
-      return Stop(directive.stop());
+      Stop(directive.stop());
+      if (!Can(directive, v1::ANSWERS_WHILE_STOPPING)) {
+        answers_have_ended_ = true;
+        for (AnswerWorker& reply : offers_.RefusePending(kNoMoreAnswers))
+          effects_.emplace_back(std::move(reply));
+      }
+      return;
     case v1::Directive::kVerdict:
       return TakeVerdict(directive.verdict());
     case v1::Directive::kRelease:
@@ -155,7 +167,9 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
         Say{DescribeRestart(ended, config_.settings.max_restarts()), Say::Scope::kJob});
   }
   for (const v1::Answer& answer : directive.answers()) {
-    if (directive.run().generation() != state_.generation()) break;
+    if (std::max(directive.run().generation(), directive.stop().generation()) !=
+        state_.generation())
+      break;
     for (AnswerWorker& reply : offers_.Settle(answer)) {
       effects_.emplace_back(std::move(reply));
       must_send_ = true;
@@ -229,6 +243,8 @@ void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
   if (state_.has_verdict()) return;
   *state_.mutable_verdict() = verdict;
   state_.mutable_verdict()->clear_history();
+  if (verdict.cause().evidence().has_diagnosis())
+    state_.mutable_verdict()->mutable_cause()->clear_evidence();
   for (const v1::Generation& entry : verdict.history()) history_.Record(entry);
   must_send_ = true;
   outcome_ = verdict;
@@ -252,6 +268,8 @@ void AgentCore::EnterGeneration(int64_t generation) {
   state_.clear_failed_workers();
   state_.clear_spare_of();
   failures_.clear();
+  exited_ranks_.clear();
+  answers_have_ended_ = false;
   offers_ = {};
   progress_ = Progress(now());
   waiting_since_.reset();
@@ -276,6 +294,8 @@ void AgentCore::On(const StoreUnfit& unfit) {
 }
 
 void AgentCore::On(const WorkerExited& exited) {
+  exited_ranks_.push_back(state_.ticket().base_rank() + exited.local_rank);
+  must_send_ |= offers_.has_pending();
   if (exited.stopped) {
     state_.set_stopped_workers(state_.stopped_workers() + 1);
   } else if (exited.ok()) {
@@ -324,10 +344,11 @@ void AgentCore::On(const Unkillable& unkillable) {
 }
 
 void AgentCore::On(const WorkerAsked& asked) {
-  const std::string error = state_.busy()
-                                ? offers_.Add(asked, state_.ticket(), config_.node.nproc())
-                                : "the generation has ended";
-  if (!error.empty()) effects_.emplace_back(AnswerWorker{asked.call, {error}});
+  const std::string error = !state_.busy() ? "the generation has ended"
+                            : answers_have_ended_
+                                ? kNoMoreAnswers
+                                : offers_.Add(asked, state_.ticket(), config_.node.nproc());
+  if (!error.empty()) effects_.emplace_back(RefuseCall(asked.call, error));
   must_send_ |= error.empty();
 }
 

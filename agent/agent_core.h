@@ -111,6 +111,8 @@ class AgentCore {
   std::optional<absl::Duration> kill_at_;
 
   std::vector<v1::Cause> failures_;
+  std::vector<int> exited_ranks_;
+  bool answers_have_ended_ = false;
   Offers offers_;
   Progress progress_;
 

@@ -11,6 +11,20 @@ constexpr size_t kMaxAnsweredBytes = 4 << 20;
 
 }  // namespace
 
+AnswerWorker RefuseCall(uint64_t call, const std::string& error) {
+  auto answer = std::make_shared<v1::Answer>();
+  answer->set_error(error);
+  return {call, std::move(answer)};
+}
+
+wire::Reply ToReply(const v1::Answer& answer) {
+  wire::Reply reply{answer.error(), {answer.payloads().begin(), answer.payloads().end()}};
+  const int size = answer.packed_size();
+  for (int place = 0; size > 0 && place < std::ssize(answer.packed()) / size; ++place)
+    reply.payloads.emplace_back(place, answer.packed().substr(int64_t{place} * size, size));
+  return reply;
+}
+
 std::string Offers::Add(const WorkerAsked& asked, const v1::Ticket& ticket, int nproc) {
   const wire::Request& request = asked.request;
   if (request.rank < ticket.base_rank() || request.rank >= ticket.base_rank() + nproc)
@@ -45,12 +59,20 @@ std::vector<AnswerWorker> Offers::Settle(const v1::Answer& answer) {
   for (auto& [call, pending] : pending_) {
     if (pending.offer.key() != answer.key()) continue;
     replies.push_back(
-        {call, {answer.error(), {answer.payloads().begin(), answer.payloads().end()}}});
+        {call, replies.empty() ? std::make_shared<v1::Answer>(answer) : replies.front().answer});
     pending_bytes_ -= pending.offer.ByteSizeLong();
     pending.offer.set_answered(true);
     if (answer.error().empty()) answered_[pending.series] = std::move(pending.offer);
   }
   for (const AnswerWorker& reply : replies) pending_.erase(reply.call);
+  return replies;
+}
+
+std::vector<AnswerWorker> Offers::RefusePending(const std::string& error) {
+  std::vector<AnswerWorker> replies;
+  for (const auto& [call, pending] : std::exchange(pending_, {}))
+    replies.push_back(RefuseCall(call, error));
+  pending_bytes_ = 0;
   return replies;
 }
 

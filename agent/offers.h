@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,14 +20,20 @@ struct WorkerAsked {
 };
 struct AnswerWorker {
   uint64_t call = 0;
-  wire::Reply reply;
+  // The workers of a node share one copy.
+  std::shared_ptr<const v1::Answer> answer;
 };
+
+AnswerWorker RefuseCall(uint64_t call, const std::string& error);
+wire::Reply ToReply(const v1::Answer& answer);
 
 class Offers {
  public:
   // Returns why it cannot be taken, or "".
   std::string Add(const WorkerAsked& asked, const v1::Ticket& ticket, int nproc);
   std::vector<AnswerWorker> Settle(const v1::Answer& answer);
+  std::vector<AnswerWorker> RefusePending(const std::string& error);
+  bool has_pending() const { return !pending_.empty(); }
   // The workers have ended. Their answered offers stay, since other nodes may still need them.
   void DropPending() { pending_.clear(); }
   void CopyTo(v1::AgentState& state, bool with_answered) const;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "lib/job/cause.h"
 #include "lib/job/diagnosis.h"
+#include "lib/job/rank_ranges.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 
@@ -43,7 +44,8 @@ std::string DescribeEvidence(const Cause& cause) {
                          : "");
   }
   if (evidence.has_diagnosis()) {
-    absl::StrAppend(&text, ". Stacks, innermost first:", DescribeStacks(evidence.diagnosis(), 12));
+    absl::StrAppend(&text, ". Stacks, innermost first:",
+                    DescribeStacks(evidence.diagnosis(), kFramesInMessage));
   } else if (!evidence.traceback().empty()) {
     absl::StrAppend(&text, ". Its traceback:", Quote(evidence.traceback(), 60));
   } else if (!evidence.error_message().empty()) {

@@ -75,7 +75,7 @@ void StackCollector::Poll() {
   const bool settled = std::exchange(bytes_, bytes) == bytes && all_wrote;
   if (polls_ < (settled ? kFewestPolls : kMostPolls)) return timer_.Start(kPollInterval);
 
-  stacks = MergeStacks(std::move(stacks));
+  stacks = MergeStacks(stacks);
   size_t size = 0;
   for (v1::Stack& stack : stacks) {
     size += stack.ByteSizeLong();

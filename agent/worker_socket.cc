@@ -102,7 +102,7 @@ void WorkerSocket::Accept(Fd socket) {
 
 void WorkerSocket::Answer(const AnswerWorker& answer) {
   if (const auto found = connections_.find(answer.call); found != connections_.end())
-    found->second->Write(answer.reply);
+    found->second->Write(ToReply(*answer.answer));
 }
 
 std::optional<WorkerSocket::Probe> WorkerSocket::FindProbe(int rank) {

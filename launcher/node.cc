@@ -18,6 +18,7 @@
 #include "launcher/dial.h"
 #include "launcher/node/connector.h"
 #include "launcher/port_router.h"
+#include "lib/job/capabilities.h"
 #include "lib/job/layout_message.h"
 #include "lib/os/random.h"
 #include "lib/rpc/client.h"
@@ -49,6 +50,7 @@ agent::Config MakeAgentConfig(const Job& job) {
   config.node.set_switch_label(job.locality.switch_label);
   config.node.set_nvlink_domain(job.locality.nvlink_domain);
   config.node.set_wants_history(!job.logging.report_file.empty());
+  config.node.set_capabilities(kCapabilities);
   return config;
 }
 

@@ -15,38 +15,52 @@ namespace {
 
 using Snapshot = absl::StatusOr<std::vector<v1::JobStatus>>;
 
-// However many callers there are, the coordinator is asked at most twice a second.
-Snapshot CurrentJobs(const HandleServer& handle) {
-  static std::mutex mutex;
-  static Snapshot last;
-  static absl::Duration expires = -absl::InfiniteDuration();
-  const std::scoped_lock lock(mutex);
-  if (MonotonicNow() < expires) return last;
-  const auto reply = Ask(handle.Get(), {}, {});
-  last = reply.ok() ? Snapshot(std::vector(reply->jobs().begin(), reply->jobs().end()))
-                    : reply.status();
-  expires = MonotonicNow() + absl::Milliseconds(500);
-  return last;
-}
+// However many callers there are, the coordinator gets each request at most twice a second.
+class CachedRequest {
+ public:
+  CachedRequest(const HandleServer& handle, bool liveness_only) : handle_(handle) {
+    request_.set_liveness_only(liveness_only);
+  }
+
+  Snapshot Get() {
+    const std::scoped_lock lock(mutex_);
+    if (MonotonicNow() < expires_) return last_;
+    const auto reply = Ask(handle_.Get(), {}, request_);
+    last_ = reply.ok() ? Snapshot(std::vector(reply->jobs().begin(), reply->jobs().end()))
+                       : reply.status();
+    expires_ = MonotonicNow() + absl::Milliseconds(500);
+    return last_;
+  }
+
+ private:
+  const HandleServer& handle_;
+  v1::ControlRequest request_;
+  std::mutex mutex_;
+  Snapshot last_;
+  absl::Duration expires_ = -absl::InfiniteDuration();
+};
 
 }  // namespace
 
 absl::StatusOr<std::string> ServeHttp(const HostPort& where, const HandleServer& handle) {
   static httplib::Server& server = *new httplib::Server;
-  const auto route = [&handle](const std::string& path, const char* type,
-                               std::string (*render)(Jobs)) {
-    server.Get(path, [&handle, type, render](const httplib::Request&, httplib::Response& response) {
-      const Snapshot jobs = CurrentJobs(handle);
+  static CachedRequest& status = *new CachedRequest(handle, /*liveness_only=*/false);
+  // A scheduler may probe every node, so the answer to a probe must not grow with the job.
+  static CachedRequest& liveness = *new CachedRequest(handle, /*liveness_only=*/true);
+  const auto route = [](const std::string& path, const char* type, CachedRequest& source,
+                        std::string (*render)(Jobs)) {
+    server.Get(path, [&source, type, render](const httplib::Request&, httplib::Response& response) {
+      const Snapshot jobs = source.Get();
       if (jobs.ok()) return response.set_content(render(*jobs), type);
       response.status = httplib::ServiceUnavailable_503;
       response.set_header("Refresh", "5");
       response.set_content(Printable(jobs.status().message()) + "\n", "text/plain");
     });
   };
-  route("/", "text/html; charset=utf-8", RenderPage);
-  route("/status.json", "application/json", RenderJson);
-  route("/metrics", "text/plain; version=0.0.4", RenderMetrics);
-  route("/healthz", "text/plain", [](Jobs) { return std::string("ok\n"); });
+  route("/", "text/html; charset=utf-8", status, RenderPage);
+  route("/status.json", "application/json", status, RenderJson);
+  route("/metrics", "text/plain; version=0.0.4", status, RenderMetrics);
+  route("/healthz", "text/plain", liveness, [](Jobs) { return std::string("ok\n"); });
   server.set_default_headers(
       {{"Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"},
        {"X-Content-Type-Options", "nosniff"}});

@@ -67,8 +67,8 @@ void Coordinator::FromOwnAgent(v1::AgentState state) {
 void Coordinator::Handle(const Event& event) {
   const auto carry_out = absl::Overload{
       [this](Send& send) {
-        send.stream == kOwnStream ? to_own_agent_(std::move(send.directive))
-                                  : server_->Send(send.stream, std::move(send.directive));
+        send.stream == kOwnStream ? to_own_agent_(send.directive.Whole())
+                                  : server_->Send(send.stream, send.directive);
       },
       [this](CloseStream& close) {
         if (close.stream != kOwnStream) server_->Close(close.stream);

@@ -38,10 +38,11 @@ void CoordinatorCore::On(const Tick&) {
   while (Node* node = roster_.FindExpired(clock_.now())) Expire(*node);
   GiveUpOnVacancies();
   exchanges_.Expire(clock_.now());
+  if (phase_ == Phase::kStopping) exchanges_.FailWhereExited(clock_.now(), exited_);
 }
 
 void CoordinatorCore::Advance() {
-  for (const AgentId id : exchanges_.TakeWoken()) {
+  for (const AgentId id : exchanges_.TakeWoken(clock_.now())) {
     if (Node* node = roster_.Find(id)) Tell(*node);
   }
   if (!survey_ && LooksHung()) StartSurvey();
@@ -165,6 +166,7 @@ void CoordinatorCore::Enter(const v1::Ticket& shared) {
   swept_count_ = succeeded_count_ = stopped_ranks_ = failed_ranks_ = 0;
   independent_.reset();
   store_port_.reset();
+  exited_.assign(shared_.world_size(), false);
   activity_counts_ = {member_count()};
   last_call_.reset();
   backoff_until_.reset();
@@ -202,7 +204,10 @@ void CoordinatorCore::TakeReport(Node& member) {
   ++activity_counts_[member.activity];
   exchanges_.Update(clock_.now(), state, *member.ticket);
   if (survey_ && state.survey() == survey_->id && survey_->answered.insert(member.id()).second) {
-    survey_->stacks.insert(survey_->stacks.end(), state.stacks().begin(), state.stacks().end());
+    for (const v1::Stack& stack : state.stacks()) survey_->stacks.Add(stack);
+  }
+  for (const int rank : state.exited_ranks()) {
+    if (rank >= 0 && rank < std::ssize(exited_)) exited_[rank] = true;
   }
   if (!state.busy()) MarkSwept(member);
 }
@@ -229,6 +234,9 @@ void CoordinatorCore::MarkSwept(Node& member) {
   if (std::exchange(member.swept, true)) return;
   ++swept_count_;
   const v1::AgentState& state = member.state;
+  for (int64_t i = 0, rank = member.ticket->base_rank(); i < state.node().nproc(); ++i, ++rank) {
+    if (rank >= 0 && rank < std::ssize(exited_)) exited_[rank] = true;
+  }
   if (state.generation() != generation()) return;
   if (state.succeeded()) ++succeeded_count_;
   stopped_ranks_ += state.stopped_workers();
@@ -275,7 +283,10 @@ void CoordinatorCore::Settle() {
     if (backoff_ > absl::ZeroDuration()) backoff_until_ = clock_.now() + backoff_;
   }
   RecordEnd(&cause_, charged);
-  ended_ = history_.entries().back();
+  v1::Directive ended;
+  *ended.mutable_ended() = history_.entries().back();
+  ended_.emplace(ended, ended);
+  ended_generation_ = ended.ended().generation();
   Disband();
   for (Node* node : leaving) {
     if (!node->state.busy()) Release(*node);
@@ -313,6 +324,12 @@ void CoordinatorCore::Disband() {
 void CoordinatorCore::Finish(std::optional<Cause> cause) {
   if (InGeneration()) *verdict_.add_history() = history_.entries().back();
   if (cause) *verdict_.mutable_cause() = *std::move(cause);
+  v1::Directive brief;
+  *brief.mutable_verdict() = verdict_;
+  v1::Directive full = brief;
+  full.mutable_verdict()->mutable_history()->Assign(history_.entries().begin(),
+                                                    history_.entries().end());
+  verdict_news_.emplace(brief, full);
   phase_ = Phase::kFinished;
   vacancies_.clear();
   exchanges_ = {};

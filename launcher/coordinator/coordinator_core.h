@@ -13,11 +13,13 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "launcher/coordinator/announcement.h"
 #include "launcher/coordinator/events.h"
 #include "launcher/coordinator/exchanges.h"
 #include "launcher/coordinator/roster.h"
 #include "launcher/coordinator/runs.h"
 #include "launcher/coordinator/selection.h"
+#include "lib/job/diagnosis.h"
 #include "lib/job/history.h"
 
 namespace ptlaunch::coordinator {
@@ -105,7 +107,7 @@ class CoordinatorCore {
 
   // core_directives.cc. What a node is told depends on the state alone, so telling it again is
   // right.
-  v1::Directive DirectiveFor(const Node& node) const;
+  rpc::SplitDirective DirectiveFor(const Node& node) const;
   v1::Directive::Wait WhatFormingWaitsFor() const;
   void Tell(Node& node);
   void TellAll();
@@ -154,7 +156,10 @@ class CoordinatorCore {
   absl::Duration backoff_;
   std::optional<absl::Duration> backoff_until_;
   History history_;
-  std::optional<v1::Generation> ended_;
+  int64_t ended_generation_ = 0;
+  std::optional<Announcement> ended_;
+  std::optional<Announcement> verdict_news_;
+  std::vector<bool> exited_;
   v1::Directive::OpenStore open_store_;
   v1::Verdict verdict_;
 
@@ -179,7 +184,7 @@ class CoordinatorCore {
     absl::Duration deadline;
     std::vector<StreamId> calls;
     std::set<AgentId> answered;
-    std::vector<v1::Stack> stacks;
+    StackMerger stacks;
   };
   std::optional<Survey> survey_;
   uint64_t surveys_ = 0;

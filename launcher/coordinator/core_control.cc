@@ -6,6 +6,7 @@
 #include "launcher/coordinator/coordinator_core.h"
 #include "lib/job/cause.h"
 #include "lib/job/diagnosis.h"
+#include "lib/job/rank_ranges.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
@@ -105,7 +106,7 @@ void CoordinatorCore::FinishSurvey() {
     return;
   const std::vector<int> silent = awaited();
   Survey survey = *std::exchange(survey_, std::nullopt);
-  v1::Diagnosis diagnosis = Diagnose(std::move(survey.stacks));
+  v1::Diagnosis diagnosis = Diagnose(survey.stacks.Take());
   if (!silent.empty())
     diagnosis.set_conclusion(absl::StrCat("no answer from ", ListNumbers("node rank", silent),
                                           "; among the rest, ", diagnosis.conclusion()));
@@ -123,6 +124,7 @@ void CoordinatorCore::FinishSurvey() {
                    " for ", InSeconds(absl::Milliseconds(config_.settings.hang_timeout_ms())), "; ",
                    diagnosis.conclusion()));
   if (!diagnosis.suspects().empty()) cause.set_hostname(diagnosis.stacks(0).hostname());
+  ToRanges(diagnosis);
   *cause.mutable_evidence()->mutable_diagnosis() = std::move(diagnosis);
   Fail(cause, 0);
 }

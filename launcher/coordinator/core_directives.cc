@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/coordinator_core.h"
+#include "lib/job/capabilities.h"
 #include "lib/job/cause.h"
 #include "lib/text/text.h"
 
@@ -39,25 +40,25 @@ v1::Directive::Wait CoordinatorCore::WhatFormingWaitsFor() const {
               roster_.DescribeMissing());
 }
 
-v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
-  v1::Directive directive;
+rpc::SplitDirective CoordinatorCore::DirectiveFor(const Node& node) const {
+  rpc::SplitDirective split;
+  v1::Directive& directive = split.own;
+  directive.set_capabilities(kCapabilities);
   if (phase_ == Phase::kFinished) {
-    *directive.mutable_verdict() = verdict_;
-    if (node.state.node().wants_history()) {
-      directive.mutable_verdict()->mutable_history()->Assign(history_.entries().begin(),
-                                                             history_.entries().end());
-    }
-    return directive;
+    if (!node.has_verdict) split.shared.push_back(verdict_news_->For(node.state.node()));
+    return split;
   }
-  if (node.ticket && phase_ == Phase::kStopping) {
+  split.shared = exchanges_.AnswersFor(node.id());
+  const bool needs_ticket_for_answers = !split.shared.empty() && node.state.has_stop_cause() &&
+                                        !Can(node.state.node(), v1::ANSWERS_WHILE_STOPPING);
+  if (node.ticket && phase_ == Phase::kStopping && !needs_ticket_for_answers) {
     directive.mutable_stop()->set_generation(generation());
     *directive.mutable_stop()->mutable_cause() = cause_;
     directive.mutable_stop()->mutable_cause()->clear_evidence();
     if (node.state.generation() != generation())
       *directive.mutable_stop()->mutable_ticket() = *node.ticket;
-  } else if (node.ticket && phase_ == Phase::kRunning) {
+  } else if (node.ticket && InGeneration()) {
     *directive.mutable_run() = *node.ticket;
-    exchanges_.AddAnswers(node.id(), directive);
   } else if (node.ticket && store_port_) {
     *directive.mutable_wait() = WaitForOlderWorkers(roster_);
   } else if (node.ticket && node.ticket->node_rank() == 0) {
@@ -80,17 +81,17 @@ v1::Directive CoordinatorCore::DirectiveFor(const Node& node) const {
   if (directive.has_wait() && latest_ && !recovering_ &&
       (known == nullptr || known->generation() < latest_->generation()))
     *directive.mutable_wait()->mutable_running() = *latest_;
-  if (ended_ && ended_->generation() == node.state.generation())
-    *directive.mutable_ended() = *ended_;
+  if (ended_ && ended_generation_ == node.state.generation())
+    split.shared.push_back(ended_->For(node.state.node()));
   if (survey_ && node.ticket) directive.set_survey(survey_->id);
   directive.set_drain(node.draining);
-  return directive;
+  return split;
 }
 
 void CoordinatorCore::Tell(Node& node) {
   if (node.stream == 0) return;
-  v1::Directive directive = DirectiveFor(node);
-  directive.set_probe(!node.challengers.empty() && !node.state.has_leaving());
+  rpc::SplitDirective directive = DirectiveFor(node);
+  directive.own.set_probe(!node.challengers.empty() && !node.state.has_leaving());
   effects_.emplace_back(Send{node.stream, std::move(directive)});
 }
 

@@ -78,6 +78,7 @@ void CoordinatorCore::On(const StateReceived& received) {
   }
   // A member of a generation is told each change as it happens.
   Node* staying = roster_.Find(id);
+  if (staying != nullptr) staying->DropBulk();
   if (staying != nullptr && (state.ping() || !same_stream || !staying->ticket)) Tell(*staying);
 }
 
@@ -91,7 +92,7 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
   const bool has_news = standalone() && known != nullptr && !HasFormed() && is_open;
   const bool matters = ran_here && is_open && (state.busy() || recovering_);
   if ((state.has_leaving() || state.has_verdict()) && !has_news && !matters) {
-    effects_.emplace_back(Send{stream, Released()});
+    effects_.emplace_back(Send{stream, {Released()}});
     return nullptr;
   }
   if (order == RunOrder::kEarlier || (order == RunOrder::kLater && !recovering_)) {
@@ -103,8 +104,9 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
       (phase_ == Phase::kStopping && cause_.kind() == Cause::NODE_LOST && !HasBudget());
   if (is_ending && !ran_here) {
     // Most likely it belongs to the next job of a batch script, which will use this port.
-    effects_.emplace_back(Send{stream, WaitFor(standalone() ? "the job id" : "the port",
-                                               "the job that has it is ending")});
+    effects_.emplace_back(
+        Send{stream,
+             {WaitFor(standalone() ? "the job id" : "the port", "the job that has it is ending")}});
     return nullptr;
   }
   if (const auto objection = FindObjection(config_.settings, state)) {
@@ -122,7 +124,7 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
       // A duplicate, or the replacement of a node that died silently? The holder's answer tells.
       holder->challengers.insert(stream);
       Tell(*holder);
-      effects_.emplace_back(Send{stream, WaitForRank(*holder)});
+      effects_.emplace_back(Send{stream, {WaitForRank(*holder)}});
       return nullptr;
     }
   }
@@ -140,7 +142,7 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
 void CoordinatorCore::Reject(StreamId stream, const Cause& cause) {
   v1::Directive directive;
   *directive.mutable_reject() = cause;
-  effects_.emplace_back(Send{stream, std::move(directive)});
+  effects_.emplace_back(Send{stream, {std::move(directive)}});
   effects_.emplace_back(CloseStream{stream});
 }
 
@@ -212,7 +214,7 @@ void CoordinatorCore::Expire(Node& node) {
 }
 
 void CoordinatorCore::Release(Node& node) {
-  if (node.stream != 0) effects_.emplace_back(Send{node.stream, Released()});
+  if (node.stream != 0) effects_.emplace_back(Send{node.stream, {Released()}});
   Remove(node);
 }
 
@@ -226,7 +228,7 @@ void CoordinatorCore::Remove(Node& node) {
   for (const StreamId stream : node.challengers) {
     v1::Directive ask_again = WaitForRank(node);
     ask_again.set_probe(true);
-    effects_.emplace_back(Send{stream, std::move(ask_again)});
+    effects_.emplace_back(Send{stream, {std::move(ask_again)}});
   }
   if (node.ticket && InGeneration()) MarkSwept(node);
   if (node.ticket && phase_ == Phase::kOpeningStore) Disband();  // No worker has started.

@@ -121,7 +121,7 @@ std::vector<Effect> CoordinatorCore::CallRoll() {
   }
   if (freshest != nullptr) {
     Tell(*freshest);
-    std::get<Send>(effects_.back()).directive.set_probe(true);
+    std::get<Send>(effects_.back()).directive.own.set_probe(true);
   }
   return std::exchange(effects_, {});
 }

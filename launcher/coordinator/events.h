@@ -8,6 +8,7 @@
 
 #include "lib/job/credentials.h"
 #include "lib/job/timing.h"
+#include "lib/rpc/shared_part.h"
 #include "proto/control.pb.h"
 #include "proto/messages.pb.h"
 
@@ -37,7 +38,7 @@ using Event = std::variant<Tick, StreamOpened, StateReceived, StreamClosed, Comm
 
 struct Send {
   StreamId stream = 0;
-  v1::Directive directive;
+  rpc::SplitDirective directive;
 };
 struct CloseStream {
   StreamId stream = 0;

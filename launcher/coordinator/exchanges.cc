@@ -1,11 +1,19 @@
 #include "launcher/coordinator/exchanges.h"
 
+#include <optional>
+
 #include "absl/strings/str_cat.h"
+#include "lib/job/capabilities.h"
 #include "lib/text/text.h"
-#include "lib/worker/wire.h"
 
 namespace ptlaunch::coordinator {
 namespace {
+
+constexpr size_t kLargeAnswer = 4 << 10;
+constexpr size_t kMostBytesInFlight = 16 << 20;
+// A node that is frozen or cut off must not keep the others from their turns for longer than this.
+constexpr absl::Duration kLongestFlight = absl::Seconds(2);
+constexpr size_t kMostFailuresKept = 1024;
 
 std::optional<topology::Group> GroupOf(const v1::Offer& offer, int world_size) {
   if (offer.strides_size() != offer.sizes_size()) return std::nullopt;
@@ -19,93 +27,137 @@ std::optional<topology::Group> GroupOf(const v1::Offer& offer, int world_size) {
 }  // namespace
 
 void Exchanges::Update(absl::Duration now, const v1::AgentState& state, const v1::Ticket& ticket) {
-  const AgentId agent = state.node().agent_id();
+  const AgentId agent{state.node().agent_id()};
   if (state.offers().empty() && !awaited_.contains(agent)) return;
   std::set<std::string> keys;
+  std::set<std::string> touched;
   for (const v1::Offer& offer : state.offers()) {
-    const auto group = GroupOf(offer, ticket.world_size());
     const int64_t local_rank = int64_t{offer.rank()} - ticket.base_rank();
-    if (!group || local_rank < 0 || local_rank >= state.node().nproc()) continue;
-    const absl::Duration deadline = now + absl::Milliseconds(offer.timeout_ms());
-    const auto [entry, is_new] = by_key_.try_emplace(
-        offer.key(), Exchange{*group, offer.rank(), offer.purpose(), offer.timeout_ms(), deadline});
-    Exchange& exchange = entry->second;
-    if (is_new) {
-      exchange.answer.set_key(offer.key());
-      deadlines_.emplace(deadline, offer.key());
+    if (local_rank < 0 || local_rank >= state.node().nproc() || offer.rank() < 0 ||
+        offer.rank() >= ticket.world_size())
+      continue;
+    auto entry = by_key_.find(offer.key());
+    if (entry == by_key_.end()) {
+      auto group = GroupOf(offer, ticket.world_size());
+      if (!group) continue;
+      const absl::Duration deadline = now + absl::Milliseconds(offer.timeout_ms());
+      entry = by_key_.emplace(offer.key(), Exchange{{*std::move(group), offer}, deadline}).first;
+      open_.emplace(deadline, offer.key());
     }
-    // Only a member may wait for the answer.
-    if (exchange.group.Index(offer.rank()) != exchange.group.Index(exchange.rank)) continue;
+    Exchange& exchange = entry->second;
+    Gather& gather = exchange.gather;
+    if (!gather.IsMember(offer.rank())) continue;
+    touched.insert(offer.key());
+    const bool was_settled = gather.settled();
     if (!offer.answered()) {
       keys.insert(offer.key());
-      if (exchange.waiting.insert(agent).second && exchange.settled) woken_.insert(agent);
+      const bool packs = Can(state.node(), v1::PACKED_ANSWERS);
+      if (exchange.waiting.try_emplace(agent, packs).second && was_settled)
+        due_.emplace_back(agent, offer.key());
     }
-    if (!exchange.settled) Add(exchange, offer);
-    DropIfDone(offer.key());
+    gather.Add(offer);
+    if (gather.settled() && !was_settled) Announce(now, exchange);
+    if (gather.all_arrived()) StopKeeping(exchange);
   }
   for (const std::string& key : std::exchange(awaited_[agent], keys)) {
     if (keys.contains(key)) continue;
     by_key_.at(key).waiting.erase(agent);
-    DropIfDone(key);
+    Land({agent, key});
+    touched.insert(key);
   }
   if (keys.empty()) awaited_.erase(agent);
-}
-
-void Exchanges::Add(Exchange& exchange, const v1::Offer& offer) {
-  const int place = exchange.group.RankIn(offer.rank());
-  if (!exchange.arrived.insert(place).second) return;
-  if (offer.purpose() != exchange.purpose) {
-    return Settle(exchange,
-                  absl::StrCat("rank ", exchange.rank, " asks for ", exchange.purpose,
-                               ", but rank ", offer.rank(), " asks for ", offer.purpose()));
-  }
-  exchange.bytes += offer.payload().size();
-  if (exchange.bytes > wire::kMaxGathered) {
-    return Settle(exchange, absl::StrCat("the members' data is over the limit of ",
-                                         wire::kMaxGathered, " bytes"));
-  }
-  if (!offer.payload().empty()) (*exchange.answer.mutable_payloads())[place] = offer.payload();
-  if (std::ssize(exchange.arrived) == exchange.group.size()) Settle(exchange, "");
+  for (const std::string& key : touched) DropIfDone(key);
 }
 
 void Exchanges::Expire(absl::Duration now) {
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
-    Exchange& exchange = by_key_.at(deadlines_.begin()->second);
-    std::vector<int> missing;
-    for (int place = 0; place < exchange.group.size(); ++place) {
-      if (!exchange.arrived.contains(place))
-        missing.push_back(exchange.group.Member(exchange.rank, place));
-    }
-    Settle(exchange,
-           absl::StrCat("timed out after ", InSeconds(absl::Milliseconds(exchange.timeout_ms)),
-                        ": ", ListNumbers("rank", missing), " never asked (",
-                        exchange.arrived.size(), " of ", exchange.group.size(), " did)"));
+  while (!open_.empty() && open_.begin()->first <= now) {
+    Exchange& exchange = by_key_.at(open_.begin()->second);
+    exchange.gather.TimeOut();
+    Announce(now, exchange);
+  }
+  while (!kept_.empty() && (kept_.begin()->first <= now || kept_.size() > kMostFailuresKept)) {
+    const std::string key = kept_.begin()->second;
+    StopKeeping(by_key_.at(key));
+    DropIfDone(key);
+  }
+  for (auto entry = in_flight_.begin(); entry != in_flight_.end();) {
+    const auto& [delivery, flight] = *entry++;
+    if (now - flight.since >= kLongestFlight) Land(delivery);
   }
 }
 
-void Exchanges::Settle(Exchange& exchange, const std::string& error) {
-  exchange.settled = true;
-  exchange.arrived = {};
-  exchange.answer.set_error(Printable(error));
-  if (!error.empty()) exchange.answer.clear_payloads();
-  deadlines_.erase({exchange.deadline, exchange.answer.key()});
-  woken_.insert(exchange.waiting.begin(), exchange.waiting.end());
+void Exchanges::FailWhereExited(absl::Duration now, const std::vector<bool>& exited) {
+  for (auto entry = open_.begin(); entry != open_.end();) {
+    Exchange& exchange = by_key_.at((entry++)->second);
+    std::vector<int> ranks = exchange.gather.MissingRanks();
+    std::erase_if(ranks, [&](int rank) { return !exited[rank]; });
+    if (ranks.empty()) continue;
+    exchange.gather.Fail(absl::StrCat("the job is stopping, and ", ListNumbers("rank", ranks),
+                                      " ended without taking part"));
+    Announce(now, exchange);
+  }
 }
 
-// An error stays, for members that come late.
+// The exchange has just been settled.
+void Exchanges::Announce(absl::Duration now, Exchange& exchange) {
+  const std::string& key = exchange.gather.key();
+  open_.erase({exchange.deadline, key});
+  for (const auto& [agent, waiter] : exchange.waiting) due_.emplace_back(agent, key);
+  if (exchange.gather.all_arrived()) return;
+  exchange.kept_for_latecomers = true;
+  exchange.deadline = now + absl::Milliseconds(exchange.gather.timeout_ms());
+  kept_.emplace(exchange.deadline, key);
+}
+
+void Exchanges::StopKeeping(Exchange& exchange) {
+  if (std::exchange(exchange.kept_for_latecomers, false))
+    kept_.erase({exchange.deadline, exchange.gather.key()});
+}
+
 void Exchanges::DropIfDone(const std::string& key) {
   const Exchange& exchange = by_key_.at(key);
-  if (exchange.settled && exchange.waiting.empty() && exchange.answer.error().empty())
+  if (exchange.gather.settled() && exchange.waiting.empty() && !exchange.kept_for_latecomers)
     by_key_.erase(key);
 }
 
-void Exchanges::AddAnswers(AgentId agent, v1::Directive& directive) const {
+void Exchanges::Land(const Delivery& delivery) {
+  if (const auto flight = in_flight_.extract(delivery)) bytes_in_flight_ -= flight.mapped().bytes;
+}
+
+std::set<AgentId> Exchanges::TakeWoken(absl::Duration now) {
+  std::set<AgentId> woken;
+  const auto deliver_first = [&](std::deque<Delivery>& queue) {
+    Delivery delivery = std::move(queue.front());
+    queue.pop_front();
+    const auto& [agent, key] = delivery;
+    const auto entry = by_key_.find(key);
+    if (entry == by_key_.end() || !entry->second.gather.settled()) return;
+    const auto waiter = entry->second.waiting.find(agent);
+    if (waiter == entry->second.waiting.end() || waiter->second.answer != nullptr) return;
+    const rpc::SharedPart& answer = entry->second.gather.Answer(waiter->second.takes_packed);
+    if (answer->size() >= kLargeAnswer) {
+      if (&queue == &due_) return due_and_large_.push_back(std::move(delivery));
+      in_flight_[delivery] = {answer->size(), now};
+      bytes_in_flight_ += answer->size();
+    }
+    waiter->second.answer = answer;
+    woken.insert(agent);
+  };
+  while (!due_.empty()) deliver_first(due_);
+  while (!due_and_large_.empty() && bytes_in_flight_ < kMostBytesInFlight)
+    deliver_first(due_and_large_);
+  return woken;
+}
+
+std::vector<rpc::SharedPart> Exchanges::AnswersFor(AgentId agent) const {
+  std::vector<rpc::SharedPart> answers;
   const auto keys = awaited_.find(agent);
-  if (keys == awaited_.end()) return;
+  if (keys == awaited_.end()) return answers;
   for (const std::string& key : keys->second) {
-    if (const Exchange& exchange = by_key_.at(key); exchange.settled)
-      *directive.add_answers() = exchange.answer;
+    if (const rpc::SharedPart& answer = by_key_.at(key).waiting.at(agent).answer)
+      answers.push_back(answer);
   }
+  return answers;
 }
 
 }  // namespace ptlaunch::coordinator

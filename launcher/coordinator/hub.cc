@@ -23,8 +23,8 @@ constexpr std::string_view kWrongJobToken =
 
 Send WaitFor(StreamId stream, std::string_view subject, std::string_view detail) {
   Send send{stream};
-  send.directive.mutable_wait()->set_subject(subject);
-  send.directive.mutable_wait()->set_detail(detail);
+  send.directive.own.mutable_wait()->set_subject(subject);
+  send.directive.own.mutable_wait()->set_detail(detail);
   return send;
 }
 
@@ -139,7 +139,7 @@ Hub::Job* Hub::RouteNewNode(const StateReceived& received, Stream& stream) {
   const v1::AgentState& state = received.state;
   if (state.has_leaving() || state.has_verdict()) {
     Send send{received.stream};
-    send.directive.mutable_release();
+    send.directive.own.mutable_release();
     effects_.emplace_back(std::move(send));
     return nullptr;
   }
@@ -245,6 +245,7 @@ void Hub::On(const Command& command, const Event& event) {
                                      "PTLAUNCH_TOKEN) or its user on one of its machines"));
   } else if (request.action() == v1::ControlRequest::STATUS) {
     Reply reply{command.call};
+    if (request.liveness_only()) chosen.clear();
     for (const auto* entry : chosen) *reply.reply.add_jobs() = entry->second.core.Status();
     effects_.emplace_back(std::move(reply));
   } else if (chosen.size() > 1) {
@@ -281,7 +282,7 @@ void Hub::AskAgain(std::set<StreamId>& streams, bool vouched_for) {
     if (stream == streams_.end()) continue;
     stream->second.vouched_for = vouched_for;
     Send send{id};
-    send.directive.set_probe(true);
+    send.directive.own.set_probe(true);
     effects_.emplace_back(std::move(send));
   }
 }
@@ -296,7 +297,7 @@ void Hub::Refuse(StreamId stream, const std::string& reason) {
 
 void Hub::Reject(StreamId stream, const v1::Cause& cause) {
   Send send{stream};
-  *send.directive.mutable_reject() = cause;
+  *send.directive.own.mutable_reject() = cause;
   effects_.emplace_back(std::move(send));
   effects_.emplace_back(CloseStream{stream});
   streams_.erase(stream);

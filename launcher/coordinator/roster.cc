@@ -28,6 +28,18 @@ std::string Node::Name() const {
                       node.hostname(), ")");
 }
 
+void Node::DropBulk() {
+  if (state.offers().empty() && state.stacks().empty() && !state.failure().has_evidence() &&
+      !state.verdict().has_cause())
+    return;
+  state.clear_offers();
+  state.clear_stacks();
+  if (state.has_failure()) state.mutable_failure()->clear_evidence();
+  if (state.has_verdict()) state.mutable_verdict()->clear_cause();
+  // A message keeps the memory of fields that were cleared, and a copy does not.
+  state = v1::AgentState(state);
+}
+
 Roster::Roster(const v1::Settings& settings) : static_ranks_(settings.static_ranks()) {
   for (int rank = 0; static_ranks_ && rank < settings.max_nodes(); ++rank) {
     vacant_ranks_.try_emplace(vacant_ranks_.end(), rank);

@@ -47,6 +47,8 @@ struct Node {
   AgentId id() const { return state.node().agent_id(); }
   // "node rank 2 (gpu-07)", or the hostname while it has no rank.
   std::string Name() const;
+  // Frees the large parts of `state`, which have been handled by now.
+  void DropBulk();
 };
 
 class Roster {

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lib/job/rank_ranges.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch {
@@ -96,9 +97,8 @@ std::optional<Suspicion> Suspect(const std::vector<Stack>& stacks) {
        },
        absl::StrCat("not where the other ", Count(most, "rank"), " are")},
   });
-  // Most ranks in one place may be waiting too, at an asynchronous handle or for their GPU. Or they
-  // may all
-  // be stuck on one thing while the rest wait for them.
+  // Suppose that most ranks share a place outside a collective. They may be waiting too, for an
+  // asynchronous handle or for their GPU. Or they may all be stuck while the rest wait for them.
   const bool ambiguous = waiting > 0 && std::ranges::any_of(stacks, [all](const Stack& stack) {
                            return 2 * stack.ranks_size() > all && !WaitsForPeers(stack) &&
                                   stack.condition() == Stack::RUNNING;
@@ -112,25 +112,38 @@ std::optional<Suspicion> Suspect(const std::vector<Stack>& stacks) {
 
 }  // namespace
 
-std::vector<Stack> MergeStacks(std::vector<Stack> stacks) {
-  std::erase_if(stacks, [](const Stack& stack) { return stack.ranks().empty(); });
-  std::ranges::sort(stacks, {}, [](const Stack& stack) { return stack.ranks(0); });
-  std::vector<Stack> merged;
-  std::map<std::string, size_t> places;
-  for (Stack& stack : stacks) {
-    const auto [place, is_new] = places.emplace(
-        absl::StrCat(stack.condition(), absl::StrJoin(stack.frames(), "\n")), merged.size());
-    if (is_new) {
-      merged.push_back(std::move(stack));
-    } else {
-      merged[place->second].mutable_ranks()->MergeFrom(stack.ranks());
-    }
+void StackMerger::Add(const Stack& stack) {
+  if (stack.ranks().empty()) return;
+  const auto [entry, is_new] = by_place_.try_emplace(
+      absl::StrCat(stack.condition(), absl::StrJoin(stack.frames(), "\n")), stack);
+  if (is_new) return;
+  Stack& merged = entry->second;
+  const int old_size = merged.ranks_size();
+  merged.mutable_ranks()->MergeFrom(stack.ranks());
+  // The lowest rank stays in front, and gives the hostname.
+  if (stack.ranks(0) >= merged.ranks(0)) return;
+  merged.mutable_ranks()->SwapElements(0, old_size);
+  merged.set_hostname(stack.hostname());
+}
+
+std::vector<Stack> StackMerger::Take() {
+  std::vector<Stack> stacks;
+  for (auto& [place, stack] : std::exchange(by_place_, {})) {
+    std::ranges::sort(*stack.mutable_ranks());
+    stacks.push_back(std::move(stack));
   }
-  return merged;
+  std::ranges::sort(stacks, {}, [](const Stack& stack) { return stack.ranks(0); });
+  return stacks;
+}
+
+std::vector<Stack> MergeStacks(const std::vector<Stack>& stacks) {
+  StackMerger merger;
+  for (const Stack& stack : stacks) merger.Add(stack);
+  return merger.Take();
 }
 
 v1::Diagnosis Diagnose(std::vector<Stack> stacks) {
-  stacks = MergeStacks(std::move(stacks));
+  stacks = MergeStacks(stacks);
   const std::optional<Suspicion> suspicion = Suspect(stacks);
   const auto is_suspect = [&](const Stack& stack) { return suspicion && suspicion->holds(stack); };
   std::ranges::stable_sort(stacks, {}, [&](const Stack& stack) {
@@ -163,8 +176,9 @@ v1::Diagnosis Diagnose(std::vector<Stack> stacks) {
 std::string DescribeStacks(const v1::Diagnosis& diagnosis, int most_frames) {
   std::string text;
   for (const Stack& stack : diagnosis.stacks()) {
-    absl::StrAppend(&text, "\n  ", ListNumbers("rank", stack.ranks()));
-    if (stack.ranks_size() == 1) absl::StrAppend(&text, " (", Printable(stack.hostname()), ")");
+    const std::vector<int> ranks = RanksOf(stack);
+    absl::StrAppend(&text, "\n  ", ListNumbers("rank", ranks, stack.rank_ranges().omitted()));
+    if (ranks.size() == 1) absl::StrAppend(&text, " (", Printable(stack.hostname()), ")");
     if (stack.condition() != Stack::RUNNING) {
       absl::StrAppend(&text, ": ", InWords(stack.condition()));
     } else if (stack.frames().empty()) {

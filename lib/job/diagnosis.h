@@ -2,6 +2,7 @@
 #ifndef PTLAUNCH_LIB_JOB_DIAGNOSIS_H_
 #define PTLAUNCH_LIB_JOB_DIAGNOSIS_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,19 @@
 
 namespace ptlaunch {
 
-// Joins stacks that have the same frames and condition.
-std::vector<v1::Stack> MergeStacks(std::vector<v1::Stack> stacks);
+// Joins stacks that have the same frames and condition as they come, so that it holds only one
+// copy.
+class StackMerger {
+ public:
+  void Add(const v1::Stack& stack);
+  // Ordered by their first ranks.
+  std::vector<v1::Stack> Take();
+
+ private:
+  std::map<std::string, v1::Stack> by_place_;
+};
+
+std::vector<v1::Stack> MergeStacks(const std::vector<v1::Stack>& stacks);
 
 v1::Diagnosis Diagnose(std::vector<v1::Stack> stacks);
 

@@ -2,6 +2,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lib/job/rank_ranges.h"
 
 namespace ptlaunch {
 namespace {
@@ -61,6 +62,21 @@ TEST(Diagnosis, SaysWhenNoRankStandsOut) {
 TEST(Diagnosis, ShowsTheOddOnesFirstAndAsText) {
   EXPECT_EQ(DescribeStacks(Of({{"a"}, {"\x1b[2J"}, {"a"}}), 9),
             "\n  rank 1 (h)\n    \\x1b[2J\n  ranks 0, 2\n    a");
+}
+
+TEST(Diagnosis, ReadsTheSameAsRangesAndWhenAbridged) {
+  std::vector<std::vector<std::string>> frames;
+  frames.reserve(3000);
+  for (int rank = 0; rank < 3000; ++rank) frames.emplace_back(20, rank % 3 == 0 ? "a" : "b");
+  const v1::Diagnosis listed = Of(frames);
+  v1::Diagnosis diagnosis = listed;
+  ToRanges(diagnosis);
+  EXPECT_EQ(diagnosis.stacks(1).ranks_size(), 0);
+  ToLists(diagnosis);
+  EXPECT_EQ(diagnosis.SerializeAsString(), listed.SerializeAsString());
+  Abridge(diagnosis);
+  EXPECT_EQ(DescribeStacks(diagnosis, kFramesInMessage), DescribeStacks(listed, kFramesInMessage));
+  EXPECT_LT(diagnosis.ByteSizeLong(), 400);
 }
 
 }  // namespace

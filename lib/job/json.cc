@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/time/time.h"
+#include "lib/job/rank_ranges.h"
 
 namespace ptlaunch {
 namespace {
@@ -41,17 +42,16 @@ Json ToJson(const v1::Cause& cause) {
 }
 
 Json ToJson(const v1::Diagnosis& diagnosis) {
-  const auto list = [](const auto& items) { return Json(std::vector(items.begin(), items.end())); };
   Json stacks = Json::array();
   for (const v1::Stack& stack : diagnosis.stacks()) {
     stacks.push_back(
-        {{"ranks", list(stack.ranks())},
+        {{"ranks", RanksOf(stack)},
          {"host", stack.hostname()},
          {"condition", absl::AsciiStrToLower(v1::Stack::Condition_Name(stack.condition()))},
-         {"frames", list(stack.frames())}});
+         {"frames", std::vector(stack.frames().begin(), stack.frames().end())}});
   }
   return {{"conclusion", diagnosis.conclusion()},
-          {"suspects", list(diagnosis.suspects())},
+          {"suspects", SuspectsOf(diagnosis)},
           {"stacks", std::move(stacks)}};
 }
 

@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/log/check.h"
@@ -38,12 +39,29 @@ Tokens TokensOf(const grpc::CallbackServerContext& context) {
   return {find(kJobTokenKey), find(kCoordinatorTokenKey)};
 }
 
+// The buffer refers to the shared parts, and keeps them alive until gRPC has written them.
+grpc::ByteBuffer Serialise(const SplitDirective& directive) {
+  std::vector<grpc::Slice> slices = {grpc::Slice(directive.own.SerializeAsString())};
+  for (const SharedPart& part : directive.shared) {
+    slices.emplace_back(
+        const_cast<char*>(part->data()), part->size(),
+        [](void* reference) { delete static_cast<SharedPart*>(reference); }, new SharedPart(part));
+  }
+  return {slices.data(), slices.size()};
+}
+
+// Attend works on bytes, so that directives can share them.
+using ServiceBase =
+    v1::Coordinator::WithRawCallbackMethod_Attend<v1::Coordinator::WithCallbackMethod_Identify<
+        v1::Coordinator::WithCallbackMethod_Control<v1::Coordinator::Service>>>;
+using Reactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
 }  // namespace
 
-class Server::Service final : public v1::Coordinator::CallbackService {
+class Server::Service final : public ServiceBase {
  public:
   // gRPC's threads only post to the loop, which owns all of a stream's state.
-  class Stream final : public grpc::ServerBidiReactor<v1::AgentState, v1::Directive> {
+  class Stream final : public Reactor {
    public:
     Stream(Service& service, std::string peer_address)
         : service_(service), id_(++service.last_id_), peer_address_(std::move(peer_address)) {}
@@ -54,8 +72,8 @@ class Server::Service final : public v1::Coordinator::CallbackService {
       if (!closing_) StartRead(&incoming_);
     }
 
-    void Send(v1::Directive directive) {
-      outbox_.Put(std::move(directive));
+    void Send(const SplitDirective& directive) {
+      outbox_.Put(Serialise(directive));
       Flush();
     }
 
@@ -67,19 +85,21 @@ class Server::Service final : public v1::Coordinator::CallbackService {
 
    private:
     void Flush() {
-      if (const v1::Directive* directive = outbox_.Take()) StartWrite(directive);
+      if (const grpc::ByteBuffer* directive = outbox_.Take()) StartWrite(directive);
       if (closing_ && outbox_.empty() && !std::exchange(finished_, true)) Finish(grpc::Status::OK);
     }
 
     void OnReadDone(bool ok) override {
-      service_.loop_.Post([this, ok] {
+      v1::AgentState state;
+      ok = ok && grpc::SerializationTraits<v1::AgentState>::Deserialize(&incoming_, &state).ok();
+      service_.loop_.Post([this, ok, state = std::move(state)]() mutable {
         if (closing_) return;
         if (!ok) {
           Close();
           service_.handlers_.on_closed(id_);
           return;
         }
-        service_.handlers_.on_state(id_, peer_address_, std::move(incoming_));
+        service_.handlers_.on_state(id_, peer_address_, std::move(state));
         if (!closing_) StartRead(&incoming_);
       });
     }
@@ -99,8 +119,8 @@ class Server::Service final : public v1::Coordinator::CallbackService {
     Service& service_;
     StreamId id_;
     std::string peer_address_;
-    v1::AgentState incoming_;
-    Outbox<v1::Directive> outbox_;
+    grpc::ByteBuffer incoming_;
+    Outbox<grpc::ByteBuffer> outbox_;
     bool closing_ = false;
     bool finished_ = false;
   };
@@ -132,8 +152,7 @@ class Server::Service final : public v1::Coordinator::CallbackService {
     return entry == streams_.end() ? nullptr : entry->second;
   }
 
-  grpc::ServerBidiReactor<v1::AgentState, v1::Directive>* Attend(
-      grpc::CallbackServerContext* context) override {
+  Reactor* Attend(grpc::CallbackServerContext* context) override {
     auto* stream = new Stream(*this, AddressOfPeer(context->peer()));
     loop_.Post([stream, tokens = TokensOf(*context)] { stream->Start(tokens); });
     return stream;
@@ -184,8 +203,8 @@ Server::~Server() = default;
 
 void Server::Serve(Fd connection) { service_->Serve(std::move(connection)); }
 
-void Server::Send(StreamId id, v1::Directive directive) {
-  if (auto* stream = service_->Find(id)) stream->Send(std::move(directive));
+void Server::Send(StreamId id, const SplitDirective& directive) {
+  if (auto* stream = service_->Find(id)) stream->Send(directive);
 }
 
 void Server::Reply(StreamId call, v1::ControlReply reply) {

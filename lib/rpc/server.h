@@ -9,6 +9,7 @@
 #include "lib/job/credentials.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
+#include "lib/rpc/shared_part.h"
 #include "proto/control.pb.h"
 #include "proto/messages.pb.h"
 
@@ -43,7 +44,7 @@ class Server {
   void Serve(Fd connection);
 
   // Replaces any directive that the stream has not begun to send.
-  void Send(StreamId id, v1::Directive directive);
+  void Send(StreamId id, const SplitDirective& directive);
   // Ends the stream after its last directive.
   void Close(StreamId id);
   void Reply(StreamId call, v1::ControlReply reply);

@@ -122,17 +122,17 @@ std::string Count(int64_t number, std::string_view noun) {
   return absl::StrCat(number, " ", noun, number == 1 ? "" : plural);
 }
 
-std::string ListNumbers(std::string_view noun, std::span<const int> numbers) {
-  constexpr int kMostRuns = 8;
+std::string ListNumbers(std::string_view noun, std::span<const int> numbers, int omitted) {
   std::string text = absl::StrCat(noun, numbers.size() == 1 ? "" : "s");
-  for (int runs = 0; !numbers.empty() && runs < kMostRuns; ++runs) {
+  for (int runs = 0; !numbers.empty() && runs < kMostRunsListed; ++runs) {
     size_t length = 1;
     while (length < numbers.size() && numbers[length] == numbers[length - 1] + 1) ++length;
     absl::StrAppend(&text, runs == 0 ? " " : ", ", numbers[0]);
     if (length > 1) absl::StrAppend(&text, "-", numbers[length - 1]);
     numbers = numbers.subspan(length);
   }
-  return numbers.empty() ? text : absl::StrCat(text, " and ", numbers.size(), " more");
+  const int64_t more = std::ssize(numbers) + omitted;
+  return more == 0 ? text : absl::StrCat(text, " and ", more, " more");
 }
 
 std::string InSeconds(absl::Duration duration) {

@@ -31,8 +31,10 @@ std::string DidYouMean(std::string_view word, std::span<const std::string_view> 
 // "1 node", "2 nodes".
 std::string Count(int64_t number, std::string_view noun);
 
-// "rank 3", or "ranks 0-2, 7 and 40 more". The numbers must ascend.
-std::string ListNumbers(std::string_view noun, std::span<const int> numbers);
+// "rank 3", or "ranks 0-2, 7 and 40 more". The numbers must ascend. `omitted` counts higher numbers
+// that the caller has left out already.
+std::string ListNumbers(std::string_view noun, std::span<const int> numbers, int omitted = 0);
+inline constexpr int kMostRunsListed = 8;
 
 // "30 s", "0.5 s".
 std::string InSeconds(absl::Duration duration);

@@ -19,12 +19,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       offers.Add({static_cast<uint64_t>(call), *request}, ticket, 4);
     v1::AgentState state;
     state.mutable_node()->set_nproc(4);
+    state.mutable_node()->set_capabilities(call % 2 == 0 ? v1::PACKED_ANSWERS : 0);
     offers.CopyTo(state, /*with_answered=*/call % 3 == 0);
     exchanges.Update(absl::Seconds(call), state, ticket);
     exchanges.Expire(absl::Seconds(call));
-    v1::Directive directive;
-    exchanges.AddAnswers(0, directive);
-    for (const v1::Answer& answer : directive.answers()) offers.Settle(answer);
+    exchanges.TakeWoken(absl::Seconds(call));
+    const v1::Directive directive = rpc::SplitDirective{{}, exchanges.AnswersFor({})}.Whole();
+    for (const v1::Answer& answer : directive.answers()) {
+      agent::ToReply(answer);
+      offers.Settle(answer);
+    }
   }
   return 0;
 }

@@ -15,6 +15,7 @@ Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool ho
   config.node.set_hostname(hostname);
   config.node.set_node_rank(node_rank);
   config.node.set_nproc(nproc);
+  config.node.set_capabilities(capabilities);
   Agent& agent = agents_.emplace_back(config);
   if (hosts) {
     host_ = &agent;
@@ -98,39 +99,40 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
       WorkerEnded(agent, {.local_rank = local_rank, .signal = signal, .stopped = true});
     }
   };
-  std::visit(
-      absl::Overload{
-          [&](const v1::AgentState& state) {
-            if (agent.stream != 0 && !agent.cut_off)
-              Post(coordinator::StateReceived{agent.stream, "", state});
-          },
-          [&](const v1::Directive::OpenStore& open) {
-            Post(agent, agent::StoreOpened{open.generation(), 1});
-          },
-          [&](const agent::AnswerWorker& answer) { agent.replies[answer.call] = answer.reply; },
-          [&](const agent::CollectStacks& collect) {
-            Post(agent, agent::StacksCollected{collect.survey});
-          },
-          [&](const agent::Redial&) { HangUp(agent); },
-          [&](const agent::StartWorkers& start) {
-            CHECK(agent.running.empty()) << "two generations at once";
-            agent.tickets.push_back(start.ticket);
-            for (int i = 0; i < agent.nproc; ++i) agent.running.insert(i);
-          },
-          [&](const agent::StopWorkers& stop) {
-            if (!agent.workers_ignore_signals) end_workers(stop.signal);
-          },
-          [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
-          [&](const agent::Say& say) {
-            agent.said += say.scope == agent::Say::Scope::kVerbose ? "" : say.text + "\n";
-          },
-          [&](const agent::Exit& exit) {
-            CHECK(agent.running.empty()) << "an agent left its workers behind";
-            agent.exit_code = exit.cause ? exit.cause->exit_code() : 0;
-            End(agent);
-          },
-      },
-      effect);
+  std::visit(absl::Overload{
+                 [&](const v1::AgentState& state) {
+                   if (agent.stream != 0 && !agent.cut_off)
+                     Post(coordinator::StateReceived{agent.stream, "", state});
+                 },
+                 [&](const v1::Directive::OpenStore& open) {
+                   Post(agent, agent::StoreOpened{open.generation(), 1});
+                 },
+                 [&](const agent::AnswerWorker& answer) {
+                   agent.replies[answer.call] = agent::ToReply(*answer.answer);
+                 },
+                 [&](const agent::CollectStacks& collect) {
+                   Post(agent, agent::StacksCollected{collect.survey});
+                 },
+                 [&](const agent::Redial&) { HangUp(agent); },
+                 [&](const agent::StartWorkers& start) {
+                   CHECK(agent.running.empty()) << "two generations at once";
+                   agent.tickets.push_back(start.ticket);
+                   for (int i = 0; i < agent.nproc; ++i) agent.running.insert(i);
+                 },
+                 [&](const agent::StopWorkers& stop) {
+                   if (!agent.workers_ignore_signals) end_workers(stop.signal);
+                 },
+                 [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
+                 [&](const agent::Say& say) {
+                   agent.said += say.scope == agent::Say::Scope::kVerbose ? "" : say.text + "\n";
+                 },
+                 [&](const agent::Exit& exit) {
+                   CHECK(agent.running.empty()) << "an agent left its workers behind";
+                   agent.exit_code = exit.cause ? exit.cause->exit_code() : 0;
+                   End(agent);
+                 },
+             },
+             effect);
 }
 
 void Cluster::CarryOut(const coordinator::Effect& effect) {
@@ -141,17 +143,18 @@ void Cluster::CarryOut(const coordinator::Effect& effect) {
       Post(agent, event);
     }
   };
-  std::visit(absl::Overload{
-                 [&](const coordinator::Send& send) { at_other_end(send.stream, send.directive); },
-                 [&](const coordinator::CloseStream& close) {
-                   at_other_end(close.stream, agent::Disconnected{"closed"});
-                 },
-                 [&](const coordinator::Reply& reply) { last_reply = reply.reply; },
-                 [&](const coordinator::Say& say) {
-                   coordinator_said += say.log_only ? "" : say.text + "\n";
-                 },
-             },
-             effect);
+  std::visit(
+      absl::Overload{
+          [&](const coordinator::Send& send) { at_other_end(send.stream, send.directive.Whole()); },
+          [&](const coordinator::CloseStream& close) {
+            at_other_end(close.stream, agent::Disconnected{"closed"});
+          },
+          [&](const coordinator::Reply& reply) { last_reply = reply.reply; },
+          [&](const coordinator::Say& say) {
+            coordinator_said += say.log_only ? "" : say.text + "\n";
+          },
+      },
+      effect);
 }
 
 void Cluster::Dial(Agent& agent) {

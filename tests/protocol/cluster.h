@@ -11,6 +11,7 @@
 
 #include "agent/agent_core.h"
 #include "launcher/coordinator/coordinator_core.h"
+#include "lib/job/capabilities.h"
 
 namespace ptlaunch {
 
@@ -41,6 +42,7 @@ class Cluster {
   // For the agents added from now on.
   v1::Settings settings;
   Timeouts timeouts;
+  uint64_t capabilities = kCapabilities;
 
   // With `hosts`, the agent starts a coordinator, which ends when the agent does.
   Agent& Add(const std::string& hostname, int node_rank, bool hosts = false, int nproc = 2);

@@ -26,7 +26,7 @@ std::string Describe(const agent::Effect& effect) {
           [](const v1::AgentState& state) { return "send " + Text(state); },
           [](const v1::Directive::OpenStore& open) { return "open store " + Text(open); },
           [](const agent::AnswerWorker& answer) {
-            const wire::Reply& reply = answer.reply;
+            const wire::Reply reply = agent::ToReply(*answer.answer);
             const std::map<int, std::string> payloads(reply.payloads.begin(), reply.payloads.end());
             return absl::StrCat("answer ", answer.call, " ", reply.error,
                                 absl::StrJoin(payloads, ",", absl::PairFormatter("=")));
@@ -49,7 +49,8 @@ std::string Describe(const agent::Effect& effect) {
 std::string Describe(const coordinator::Effect& effect) {
   return std::visit(absl::Overload{
                         [](const coordinator::Send& send) {
-                          return absl::StrCat("send ", send.stream, " ", Text(send.directive));
+                          return absl::StrCat("send ", send.stream, " ",
+                                              Text(send.directive.Whole()));
                         },
                         [](const coordinator::CloseStream& close) {
                           return absl::StrCat("close ", close.stream);

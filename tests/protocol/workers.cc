@@ -61,12 +61,16 @@ void Workers::Ask(int local_rank, Call call) {
 void Workers::Answer(const agent::AnswerWorker& answer) {
   if (!calls_.contains(answer.call)) return;
   const auto [local_rank, call] = calls_.at(answer.call);
-  const wire::Reply& reply = answer.reply;
+  const wire::Reply reply = agent::ToReply(*answer.answer);
   if (call == Call::kBarrier) {
     return Later(local_rank, timeline_.now(),
                  [this, local_rank] { End({.local_rank = local_rank, .stopped = true}); });
   }
-  if (!reply.error.empty()) return referee_.Require(stopping_, "a gather failed in a healthy job");
+  if (!reply.error.empty()) {
+    // The error may come in the same directive as the order to stop.
+    return Later(local_rank, timeline_.now(),
+                 [this] { referee_.Require(stopping_, "a gather failed in a healthy job"); });
+  }
   const std::map<int, std::string> payloads(reply.payloads.begin(), reply.payloads.end());
   for (int rank = 0; rank < ticket_.world_size(); ++rank) {
     referee_.Require(payloads.contains(rank) && payloads.at(rank) == PayloadOf(ticket_, rank),

@@ -6,6 +6,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
+#include "lib/job/capabilities.h"
 #include "tests/protocol/recording.h"
 
 namespace ptlaunch::sim {
@@ -52,7 +53,7 @@ Node& World::AddNode(int node_rank, bool hosts) {
   config.node.set_node_rank(node_rank);
   config.node.set_wants_history(timeline_.OneIn(3));
   // Some nodes state no capability, as those of the first release do.
-  config.node.set_capabilities(timeline_.OneIn(4) ? 0 : UINT64_MAX);
+  config.node.set_capabilities(timeline_.OneIn(4) ? 0 : kCapabilities);
   Node& node = nodes_.emplace_back(
       timeline_, config, Rendezvous{.max_nodes = settings_.max_nodes(), .is_host = hosts});
   if (hosts) host_ = &node;
@@ -257,7 +258,7 @@ void World::CarryOut(const coordinator::Effect& effect) {
                  [&](const coordinator::Send& send) {
                    const auto open = open_at_hub_.find(send.stream);
                    if (open == open_at_hub_.end()) return;
-                   const v1::Directive& directive = send.directive;
+                   const v1::Directive directive = send.directive.Whole();
                    referee_.Told(open->second->node.id(), directive);
                    open->second->down.Send(directive);
                  },
