@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <csignal>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "lib/job/capabilities.h"
 #include "lib/job/cause.h"
-#include "lib/job/guards.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 
@@ -16,24 +16,13 @@ namespace {
 
 using v1::Cause;
 
-constexpr absl::Duration kNoticeInterval = absl::Seconds(30);
-// How long an agent that wants to exit waits for the coordinator to let it.
-constexpr absl::Duration kReleasePatience = absl::Seconds(5);
+// Long enough to tell the coordinator that this node is leaving.
 constexpr absl::Duration kShortPatience = absl::Seconds(1);
-
-constexpr char kNoMoreAnswers[] =
-    "the job is stopping, and this coordinator is too old to run the call in the grace period";
-
-// A large job takes longer to gather, and each notice costs its coordinator a message.
-absl::Duration FirstNotice(const v1::Settings& settings) {
-  return std::clamp(absl::Milliseconds(2) * settings.min_nodes(), absl::Seconds(2),
-                    kNoticeInterval);
-}
 
 }  // namespace
 
 AgentCore::AgentCore(Config config)
-    : config_(std::move(config)), next_notice_(FirstNotice(config_.settings)) {
+    : config_(std::move(config)), waiting_(Waiting(absl::ZeroDuration(), config_)) {
   *state_.mutable_settings() = config_.settings;
   *state_.mutable_node() = config_.node;
   state_.mutable_node()->set_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.lease));
@@ -43,88 +32,85 @@ AgentCore::AgentCore(Config config)
   policy.set_backoff_ms(absl::ToInt64Milliseconds(config_.timeouts.backoff));
 }
 
+AgentCore::Phase AgentCore::phase() const {
+  if (exited_) return Phase::kExited;
+  if (departure_.outcome()) return Phase::kLeaving;
+  return waiting_ ? Phase::kWaiting : Phase::kInGeneration;
+}
+
 std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
-  if (exited_) return {};
+  if (phase() == Phase::kExited) return {};
   clock_.Advance(now);
   const auto on = [this](const auto& alternative) { On(alternative); };
   if (!term_hold_.Keep(clock_.now(), event)) std::visit(on, event);
   for (const Event& released : term_hold_.Release(clock_.now())) std::visit(on, released);
   UpdateActivity();
-  if (link_ != Link::kDown && std::exchange(must_send_, false)) SendState();
-  ExitIfDone();
+  if (link_.phase() != CoordinatorLink::Phase::kDown && std::exchange(must_send_, false))
+    SendState();
+  if (!busy() && departure_.IsDue(clock_.now(), config_, link_)) Exit();
   return std::exchange(effects_, {});
 }
 
 void AgentCore::SendState() {
   state_.set_sequence(state_.sequence() + 1);
   v1::AgentState state = state_;
-  offers_.CopyTo(state, /*with_answered=*/link_ == Link::kUnanswered);
-  if (state_.busy() && !signals_sent_.empty())
-    state.mutable_exited_ranks()->Assign(exited_ranks_.begin(), exited_ranks_.end());
-  // Ahead of any signal to the workers, so that the cause is reported before its consequences.
+  if (generation_) generation_->CopyTo(state, /*with_answered=*/!link_.up());
+  // The state goes out before any signal to the workers, so that the coordinator hears of a failure
+  // before it hears of the failures that stopping the workers causes on other nodes.
   effects_.emplace(effects_.begin(), std::move(state));
 }
 
-// It stays set until a directive comes, since a newer state may replace an unsent one.
+// A newer state may replace an unsent one, so `ping` stays set until a directive comes.
 void AgentCore::Ping() {
   state_.set_ping(true);
-  last_ping_ = now();
+  link_.Pinged(now());
   must_send_ = true;
 }
 
 void AgentCore::UpdateActivity() {
   if (config_.timeouts.hang == absl::ZeroDuration()) return;
   const auto activity =
-      workers_running_ == 0 ? v1::AgentState::FINISHED : progress_.At(now(), config_.timeouts);
+      generation_ ? generation_->ActivityAt(now(), config_.timeouts) : v1::AgentState::FINISHED;
   must_send_ |= activity != state_.activity();
   state_.set_activity(activity);
 }
 
 void AgentCore::On(const Tick&) {
-  if (kill_at_ && now() >= *kill_at_) {
-    kill_at_.reset();
-    effects_.emplace_back(KillWorkers{});
-  }
-  if (now() - last_ping_ >= config_.timeouts.heartbeat) Ping();
-  if (link_ != Link::kDown && !in_process_ && now() - last_heard_ > config_.timeouts.lease) {
+  if (generation_ && generation_->KillIsDue(now())) effects_.emplace_back(KillWorkers{});
+  if (link_.SincePing(now()) >= config_.timeouts.heartbeat) Ping();
+  if (link_.IsSilentFor(now(), config_.timeouts.lease)) {
     effects_.emplace_back(Redial{});
     On(Disconnected{absl::StrCat("no answer for ", InSeconds(config_.timeouts.lease))});
   }
-  if (outcome_) return;
-  if (link_ != Link::kUp && (state_.has_ticket() || state_.has_spare_of() || !waiting_since_)) {
-    WatchAbsentCoordinator();
-  } else if (waiting_since_) {
-    WatchWait();
-  }
+  if (phase() == Phase::kLeaving) return;
+  // A spare follows the members' rules for a lost coordinator, so that it does not outlast its job.
+  const bool is_in_a_run =
+      phase() == Phase::kInGeneration || state_.has_ticket() || state_.has_spare_of();
+  if (!link_.up() && is_in_a_run) return WatchAbsentCoordinator();
+  if (phase() == Phase::kWaiting) WatchWait();
 }
 
 void AgentCore::On(const Connected& connected) {
-  link_ = Link::kUnanswered;
-  in_process_ = connected.in_process;
-  last_heard_ = now();
+  link_.Opened(now(), connected.in_process);
   *state_.mutable_route() = connected.route;
   Ping();
 }
 
 void AgentCore::On(const Disconnected& disconnected) {
-  if (link_ == Link::kUp) down_since_ = now();
-  link_ = Link::kDown;
-  link_problem_ = disconnected;
-  if (wait_.unlimited()) StartWaiting();
-  wait_.Clear();
+  link_.Closed(now(), disconnected);
+  if (waiting_) waiting_->LinkClosed(now(), config_);
 }
 
 void AgentCore::On(const v1::Directive& directive) {
-  link_ = Link::kUp;
-  last_heard_ = now();
-  said_coordinator_is_away_ = false;
+  link_.Heard(now());
   state_.set_ping(false);
   TakeRequests(directive);
   switch (directive.order_case()) {
     case v1::Directive::kWait:
       return Wait(directive.wait());
     case v1::Directive::kOpenStore:
-      if (!outcome_ && directive.open_store().generation() > last_store_requested_) {
+      if (phase() != Phase::kLeaving &&
+          directive.open_store().generation() > last_store_requested_) {
         last_store_requested_ = directive.open_store().generation();
         effects_.emplace_back(directive.open_store());
       }
@@ -132,17 +118,11 @@ void AgentCore::On(const v1::Directive& directive) {
     case v1::Directive::kRun:
       return Run(directive.run());
     case v1::Directive::kStop:
-      Stop(directive.stop());
-      if (!Can(directive, v1::ANSWERS_WHILE_STOPPING)) {
-        answers_have_ended_ = true;
-        for (AnswerWorker& reply : offers_.RefusePending(kNoMoreAnswers))
-          effects_.emplace_back(std::move(reply));
-      }
-      return;
+      return Stop(directive);
     case v1::Directive::kVerdict:
       return TakeVerdict(directive.verdict());
     case v1::Directive::kRelease:
-      if (outcome_) exit_by_ = now();
+      if (phase() == Phase::kLeaving) departure_.ExitBy(now());
       return;
     case v1::Directive::kReject: {
       Cause cause = directive.reject();
@@ -157,22 +137,23 @@ void AgentCore::On(const v1::Directive& directive) {
   }
 }
 
+// Handles what a directive holds besides its order.
 void AgentCore::TakeRequests(const v1::Directive& directive) {
   must_send_ |= directive.probe();
   if (const v1::Generation& ended = directive.ended();
-      ended.generation() > last_restart_said_ && !outcome_) {
+      ended.generation() > last_restart_said_ && phase() != Phase::kLeaving) {
     last_restart_said_ = ended.generation();
     history_.Record(ended);
     effects_.emplace_back(
         Say{DescribeRestart(ended, config_.settings.max_restarts()), Say::Scope::kJob});
   }
-  for (const v1::Answer& answer : directive.answers()) {
-    if (std::max(directive.run().generation(), directive.stop().generation()) !=
-        state_.generation())
-      break;
-    for (AnswerWorker& reply : offers_.Settle(answer)) {
-      effects_.emplace_back(std::move(reply));
-      must_send_ = true;
+  if (generation_ && generation_->number() ==
+                         std::max(directive.run().generation(), directive.stop().generation())) {
+    for (const v1::Answer& answer : directive.answers()) {
+      for (AnswerWorker& reply : generation_->offers().Settle(answer)) {
+        effects_.emplace_back(std::move(reply));
+        must_send_ = true;
+      }
     }
   }
   if (directive.survey() != last_survey_) {
@@ -181,99 +162,79 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
     last_survey_ = directive.survey();
     if (last_survey_ != 0) effects_.emplace_back(CollectStacks{last_survey_});
   }
-  if (directive.drain() && !outcome_) {
-    Cause cause =
-        MakeCause(Cause::NODE_DRAINED, absl::StrCat(config_.node.hostname(), " was drained"));
-    cause.set_hostname(config_.node.hostname());
-    Leave(cause, config_.timeouts.grace + kReleasePatience);
-  }
+  if (directive.drain() && phase() != Phase::kLeaving)
+    Leave(NodeCause(Cause::NODE_DRAINED, "", " was drained"),
+          config_.timeouts.grace + kReleasePatience);
 }
 
 void AgentCore::Wait(const v1::Directive::Wait& wait) {
-  if (outcome_) return;
+  if (phase() == Phase::kLeaving) return;
   if (wait.running().generation() > state_.spare_of().generation())
     *state_.mutable_spare_of() = wait.running();
-  const bool was_unlimited = std::exchange(wait_, wait).unlimited();
-  if (!waiting_since_ || was_unlimited != wait.unlimited()) StartWaiting();
-  if (wait.unlimited() && !was_unlimited)
-    effects_.emplace_back(
-        Say{Printable(absl::StrCat("waiting for ", wait.subject(), ": ", wait.detail()))});
-  if (!wait.unlimited()) SayWait();
+  if (!waiting_) waiting_.emplace(now(), config_);
+  if (auto notice = waiting_->Take(now(), wait, config_, link_))
+    effects_.emplace_back(*std::move(notice));
 }
 
 void AgentCore::Run(const v1::Ticket& ticket) {
-  if (ticket.generation() <= state_.generation() || state_.busy() || outcome_) return;
-  EnterGeneration(ticket.generation());
+  if (ticket.generation() <= generation_number() || busy() || phase() == Phase::kLeaving) return;
+  EnterGeneration(ticket.generation(), config_.node.nproc());
   *state_.mutable_ticket() = ticket;
   history_.Record(StartOf(ticket));
-  state_.set_busy(true);
-  workers_running_ = config_.node.nproc();
   effects_.emplace_back(Say{
       absl::StrCat("generation ", ticket.generation(), " starts: node rank ", ticket.node_rank(),
                    " of ", ticket.node_count(), " runs ranks ", ticket.base_rank(), " to ",
-                   ticket.base_rank() + workers_running_ - 1, " of ", ticket.world_size(),
+                   ticket.base_rank() + config_.node.nproc() - 1, " of ", ticket.world_size(),
                    ", with the store at ", ticket.store_address(), " port ", ticket.store_port()),
       Say::Scope::kVerbose});
   if (!ticket.warning().empty() &&
-      ticket.warning() != std::exchange(last_warning_, ticket.warning())) {
+      ticket.warning() != std::exchange(last_warning_, ticket.warning()))
     effects_.emplace_back(
         Say{absl::StrCat("warning: ", Printable(ticket.warning())), Say::Scope::kJob});
-  }
   effects_.emplace_back(StartWorkers{ticket});
 }
 
-void AgentCore::Stop(const v1::Directive::Stop& stop) {
-  // The stop may have replaced the ticket before that was sent.
-  if (stop.generation() > state_.generation() && !state_.busy()) {
-    EnterGeneration(stop.generation());
+void AgentCore::Stop(const v1::Directive& directive) {
+  const v1::Directive::Stop& stop = directive.stop();
+  // The coordinator may have replaced the ticket with this order before the ticket was sent.
+  if (stop.generation() > generation_number() && !busy()) {
+    EnterGeneration(stop.generation(), /*nproc=*/0);
     if (stop.has_ticket()) *state_.mutable_ticket() = stop.ticket();
   }
-  if (stop.generation() != state_.generation()) return;
-  if (!state_.has_stop_cause()) {
-    must_send_ = true;  // Shows that this node did not cause the failure by vanishing.
+  if (!generation_ || stop.generation() != generation_->number()) return;
+  if (!generation_->stop_cause()) {
+    must_send_ = true;  // This shows that the node did not cause the failure by vanishing.
     effects_.emplace_back(Say{absl::StrCat("generation ", stop.generation(),
                                            " stops: ", Printable(stop.cause().summary())),
                               Say::Scope::kVerbose});
   }
-  *state_.mutable_stop_cause() = stop.cause();
-  if (signals_sent_.empty()) SignalWorkers(SIGTERM);
+  generation_->SetStopCause(stop.cause());
+  StopWorkersOnce();
+  if (Can(directive, v1::ANSWERS_WHILE_STOPPING)) return;
+  // A worker that waited for an answer would be killed before it had saved its state.
+  std::ranges::move(generation_->offers().RefuseAll("the job is stopping, and this coordinator is "
+                                                    "too old to run the call in the grace period"),
+                    std::back_inserter(effects_));
 }
 
 void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
-  if (state_.has_verdict()) return;
-  *state_.mutable_verdict() = verdict;
-  state_.mutable_verdict()->clear_history();
-  if (verdict.cause().evidence().has_diagnosis())
-    state_.mutable_verdict()->mutable_cause()->clear_evidence();
+  if (departure_.has_verdict()) return;
+  departure_.TakeVerdict(now(), verdict, link_);
   for (const v1::Generation& entry : verdict.history()) history_.Record(entry);
+  // Every node sends the verdict back, so the copy leaves out whatever grows with the job.
+  v1::Verdict& copy = *state_.mutable_verdict();
+  if (verdict.has_cause()) *copy.mutable_cause() = verdict.cause();
+  if (verdict.cause().evidence().has_diagnosis()) copy.mutable_cause()->clear_evidence();
   must_send_ = true;
-  outcome_ = verdict;
-  verdict_came_ = now();
-  if (in_process_ && !must_hurry_) exit_by_ = absl::InfiniteDuration();
-  if (signals_sent_.empty()) SignalWorkers(SIGTERM);
-  if (!state_.has_ticket() && !verdict.has_cause()) {
+  StopWorkersOnce();
+  if (!state_.has_ticket() && !verdict.has_cause())
     effects_.emplace_back(Say{"the job has finished without this spare, which ran no worker"});
-  }
 }
 
-void AgentCore::EnterGeneration(int64_t generation) {
-  state_.set_generation(generation);
-  state_.clear_succeeded();
-  state_.clear_failure();
-  state_.clear_store_unfit();
-  state_.clear_stopped_workers();
-  workers_succeeded_ = 0;
-  signals_sent_.clear();
-  state_.clear_stop_cause();
-  state_.clear_failed_workers();
+void AgentCore::EnterGeneration(int64_t number, int nproc) {
+  generation_.emplace(now(), number, nproc);
+  waiting_.reset();
   state_.clear_spare_of();
-  failures_.clear();
-  exited_ranks_.clear();
-  answers_have_ended_ = false;
-  offers_ = {};
-  progress_ = Progress(now());
-  waiting_since_.reset();
-  wait_.Clear();
 }
 
 void AgentCore::On(const StoreOpened& opened) {
@@ -283,8 +244,8 @@ void AgentCore::On(const StoreOpened& opened) {
 }
 
 void AgentCore::On(const StoreUnfit& unfit) {
-  if (unfit.generation != state_.generation()) return;
-  state_.set_store_unfit(true);
+  if (unfit.generation != generation_number()) return;
+  generation_->SetStoreUnfit();
   must_send_ = true;
   if (unfit.old_client) {
     Fail(MakeCause(Cause::OLD_STORE_CLIENT,
@@ -294,65 +255,38 @@ void AgentCore::On(const StoreUnfit& unfit) {
 }
 
 void AgentCore::On(const WorkerExited& exited) {
-  exited_ranks_.push_back(state_.ticket().base_rank() + exited.local_rank);
-  must_send_ |= offers_.has_pending();
-  if (exited.stopped) {
-    state_.set_stopped_workers(state_.stopped_workers() + 1);
-  } else if (exited.ok()) {
-    ++workers_succeeded_;
-  } else {
-    const auto& devices = config_.device_names;
-    Cause cause =
-        CauseOf(exited, state_.ticket().base_rank() + exited.local_rank, config_.node.hostname(),
-                exited.local_rank < std::ssize(devices) ? devices[exited.local_rank] : "");
-    cause.set_no_restart(config_.no_restart_codes.contains(cause.exit_code()));
-    state_.set_failed_workers(state_.failed_workers() + 1);
-    Fail(failures_.emplace_back(std::move(cause)));
-  }
-  // What the workers left running, a checkpoint upload for example, gets the grace period too.
-  if (--workers_running_ == 0 && signals_sent_.empty()) kill_at_ = now() + config_.timeouts.grace;
+  // Another worker may be waiting for this one, and the coordinator can then end its wait.
+  must_send_ |= generation_->offers().has_pending();
+  if (const auto failure = generation_->TakeExit(now(), exited, state_.ticket(), config_))
+    Fail(*failure);
 }
 
 void AgentCore::On(const WorkersGone& gone) {
-  state_.set_busy(false);
-  state_.set_succeeded(workers_succeeded_ == config_.node.nproc());
+  generation_->TakeEnd(gone);
   must_send_ = true;
-  kill_at_.reset();
-  offers_.DropPending();
-  for (Cause& failure : failures_) {
-    if (const auto evidence = gone.evidence.find(failure.local_rank());
-        evidence != gone.evidence.end())
-      *failure.mutable_evidence() = evidence->second;
-    if (state_.failure().has_rank() && failure.rank() == state_.failure().rank())
-      *state_.mutable_failure() = failure;
-  }
-  const auto independent = std::ranges::find_if_not(failures_, LooksLikeVictim);
-  if (independent != failures_.end() && LooksLikeVictim(state_.failure()))
-    *state_.mutable_failure() = *independent;
 }
 
 void AgentCore::On(const Unkillable& unkillable) {
-  Cause cause =
-      MakeCause(Cause::NODE_LOST, absl::StrCat(config_.node.hostname(),
-                                               " leaves the job, because SIGKILL does not end ",
-                                               unkillable.processes));
-  cause.set_hostname(config_.node.hostname());
+  const Cause cause =
+      NodeCause(Cause::NODE_LOST, "",
+                " leaves the job, because SIGKILL does not end " + unkillable.processes);
   effects_.emplace_back(Say{cause.summary()});
-  state_.set_busy(false);
+  generation_->GiveUpOnWorkers();
   must_send_ = true;
   Leave(cause, config_.timeouts.grace + kReleasePatience);
 }
 
 void AgentCore::On(const WorkerAsked& asked) {
-  const std::string error = !state_.busy() ? "the generation has ended"
-                            : answers_have_ended_
-                                ? kNoMoreAnswers
-                                : offers_.Add(asked, state_.ticket(), config_.node.nproc());
+  const std::string error =
+      busy() ? generation_->offers().Add(asked, state_.ticket(), config_.node.nproc())
+             : "the generation has ended";
   if (!error.empty()) effects_.emplace_back(RefuseCall(asked.call, error));
   must_send_ |= error.empty();
 }
 
-void AgentCore::On(const Progressed& progressed) { progress_.Note(now(), progressed.heartbeat); }
+void AgentCore::On(const Progressed& progressed) {
+  if (generation_) generation_->progress().Note(now(), progressed.heartbeat);
+}
 
 void AgentCore::On(const StacksCollected& collected) {
   if (collected.survey != last_survey_) return;
@@ -362,179 +296,138 @@ void AgentCore::On(const StacksCollected& collected) {
 }
 
 void AgentCore::On(const StopSignalled& signalled) {
-  // A second Ctrl-C means "now". A second SIGTERM does not: SLURM sends two at the time limit.
-  must_hurry_ = true;
+  departure_.Hurry();
+  // A second Ctrl-C means "now". A second SIGTERM does not, because SLURM sends two at a time
+  // limit.
   if (signalled.signal == SIGINT && !first_interrupt_) first_interrupt_ = now();
   if (signalled.signal == SIGINT && now() - *first_interrupt_ >= absl::Seconds(1)) {
-    if (state_.busy()) effects_.emplace_back(KillWorkers{});
-    exit_by_ = std::min(exit_by_, now() + kShortPatience);
-    return;
+    if (busy()) effects_.emplace_back(KillWorkers{});
+    return departure_.ExitBy(now() + kShortPatience);
   }
   SignalWorkers(signalled.signal, signalled.workers_have_it);
-  Cause cause = MakeSignalCause(
-      Cause::NODE_SIGNALLED, signalled.signal,
-      absl::StrCat("ptlaunch on ", config_.node.hostname(), " got ", SignalName(signalled.signal)));
-  cause.set_hostname(config_.node.hostname());
-  // Other nodes' workers may need the store and the coordinator while they save their state.
-  Leave(cause, waiting_since_ || state_.has_verdict() ? kShortPatience
-                                                      : config_.timeouts.grace + kReleasePatience);
+  Cause cause =
+      NodeCause(Cause::NODE_SIGNALLED, "ptlaunch on ", " got " + SignalName(signalled.signal));
+  cause.set_signal(signalled.signal);
+  cause.set_exit_code(kExitSignalBase + signalled.signal);
+  // While other nodes' workers save their state, they may need this node's store and coordinator.
+  const bool others_have_workers = !waiting_ && !departure_.has_verdict();
+  Leave(cause, others_have_workers ? config_.timeouts.grace + kReleasePatience : kShortPatience);
 }
 
 void AgentCore::On(const KeeperDied&) {
-  must_hurry_ = true;
-  if (state_.busy()) {
-    signals_sent_.insert(SIGKILL);
+  departure_.Hurry();
+  if (busy()) {
+    generation_->NoteSignal(SIGKILL, absl::InfiniteDuration());
     effects_.emplace_back(KillWorkers{});
   }
-  Cause cause = MakeCause(Cause::NODE_LOST,
-                          absl::StrCat("ptlaunch on ", config_.node.hostname(), " was killed"));
-  cause.set_hostname(config_.node.hostname());
-  Leave(cause, kShortPatience);
+  Leave(NodeCause(Cause::NODE_LOST, "ptlaunch on ", " was killed"), kShortPatience);
 }
 
 void AgentCore::On(const CannotGoOn& cannot) { Leave(cannot.cause, kShortPatience); }
 
-void AgentCore::StartWaiting() {
-  waiting_since_ = now();
-  next_notice_ = FirstNotice(config_.settings);
-}
-
 void AgentCore::WatchWait() {
-  if (wait_.unlimited()) return;
-  const absl::Duration waited = now() - waiting_since_.value_or(now());
-  if (waited >= config_.timeouts.join) {
-    Leave(MakeCause(Cause::RENDEZVOUS_TIMED_OUT,
-                    absl::StrCat("gave up after ", InSeconds(config_.timeouts.join),
-                                 " waiting for ", WaitSubject(), ": ", WaitDetail())),
-          kShortPatience);
-  } else if (link_ != Link::kUp) {
-    SayWait();
-  } else if (waited >= next_notice_ || waited >= config_.timeouts.join - 2 * kTickInterval) {
-    if (!state_.ping()) Ping();  // The answer says who is missing now.
+  if (waiting_->unlimited()) return;
+  if (const auto timeout = waiting_->TimedOut(now(), config_, link_)) {
+    Leave(*timeout, kShortPatience);
+  } else if (link_.up()) {
+    if (waiting_->NeedsFreshReason(now(), config_) && !state_.ping()) Ping();
+  } else if (auto notice = waiting_->NoticeIfDue(now(), config_, link_)) {
+    effects_.emplace_back(*std::move(notice));
   }
 }
 
-void AgentCore::SayWait() {
-  const absl::Duration waited = now() - waiting_since_.value_or(now());
-  if (waited < next_notice_) return;
-  next_notice_ = absl::Floor(waited, kNoticeInterval) + kNoticeInterval;
-  effects_.emplace_back(
-      Say{Printable(absl::StrCat(
-              "waiting for ", WaitSubject(), " (", InSeconds(absl::Floor(waited, absl::Seconds(1))),
-              " so far, giving up at ", InSeconds(config_.timeouts.join), "): ", WaitDetail())),
-          link_ == Link::kUp ? Say::Scope::kJob : Say::Scope::kNode});
-}
-
-std::string AgentCore::WaitSubject() const {
-  if (link_ == Link::kUp) return wait_.subject().empty() ? "the job to start" : wait_.subject();
-  return absl::StrCat(config_.settings.static_ranks() && !config_.standalone_coordinator
-                          ? "node rank 0"
-                          : "the coordinator",
-                      " at ", config_.endpoint);
-}
-
-std::string AgentCore::WaitDetail() const {
-  if (link_ == Link::kUp) return wait_.detail().empty() ? "all nodes have joined" : wait_.detail();
-  return link_ == Link::kDown ? link_problem_.reason
-                              : "the port is open, but no ptlaunch coordinator answers there";
-}
-
+// The agent keeps its workers while it waits for the coordinator to come back or to be replaced. It
+// gives up early if the job has no restart left, and would need one.
 void AgentCore::WatchAbsentCoordinator() {
-  const absl::Duration away = now() - down_since_;
-  if (away < config_.timeouts.redial) return;
-  // With no budget, a failed job is over whoever comes back. So is one whose embedded coordinator
-  // has
-  // died, since a node's workers died with it.
+  const Timeouts& timeouts = config_.timeouts;
+  const absl::Duration away = link_.SinceUp(now());
+  if (away < timeouts.redial) return;
+  const bool has_daemon = config_.standalone_coordinator;
+  const bool is_member = phase() == Phase::kInGeneration;
+  const bool was_stopped = is_member && generation_->stop_cause();
+  const std::optional<Cause> failure = is_member ? generation_->KnownFailure() : std::nullopt;
+  // A daemon gets a lease to come back, so that all nodes get the same verdict from it. A refused
+  // connection shows that an embedded coordinator has died, and with it its node's workers.
+  const bool needs_restart =
+      has_daemon
+          ? failure && failure->kind() != Cause::NODE_SIGNALLED && away >= timeouts.lease
+          : link_.problem().refused || was_stopped || (is_member && generation_->has_failure());
   const bool has_budget =
       std::max(state_.ticket().restarts_used(), state_.spare_of().restarts_used()) <
       config_.settings.max_restarts();
-  const bool standalone = config_.standalone_coordinator;
-  const std::optional<Cause> failure = waiting_since_ ? std::nullopt : KnownFailure();
-  const bool doomed =
-      standalone
-          ? failure && failure->kind() != Cause::NODE_SIGNALLED && away >= config_.timeouts.lease
-          : link_problem_.refused ||
-                (!waiting_since_ && (state_.has_failure() || state_.has_stop_cause()));
-  if ((has_budget || !doomed) && away < config_.timeouts.coordinator_away) {
-    if (std::exchange(said_coordinator_is_away_, true)) return;
+  const bool timed_out = away >= timeouts.coordinator_away;
+  if ((has_budget || !needs_restart) && !timed_out) {
+    if (!link_.ShouldTellOfOutage()) return;
     effects_.emplace_back(Say{Printable(absl::StrCat(
-        "lost contact with the coordinator at ", config_.endpoint, " (", link_problem_.reason,
-        "); waiting up to ", InSeconds(config_.timeouts.coordinator_away), " for it"))});
+        "lost contact with the coordinator at ", config_.endpoint, " (", link_.problem().reason,
+        "); waiting up to ", InSeconds(timeouts.coordinator_away), " for it"))});
     return;
   }
-  const Cause lost = MakeCause(Cause::NODE_LOST,
-                               absl::StrCat(standalone ? "" : "the node that hosts ",
-                                            "the coordinator at ", config_.endpoint, " was lost",
-                                            away < config_.timeouts.coordinator_away
-                                                ? ""
-                                                : " and did not come back within " +
-                                                      InSeconds(config_.timeouts.coordinator_away),
-                                            ": ", link_problem_.reason));
-  // A failure that the coordinator never confirmed may be a mere result of its host's death.
-  Leave(state_.has_stop_cause() || (standalone && doomed) ? failure.value_or(lost) : lost,
+  const Cause lost = MakeCause(
+      Cause::NODE_LOST,
+      absl::StrCat(
+          has_daemon ? "" : "the node that hosts ", "the coordinator at ", config_.endpoint,
+          " was lost",
+          timed_out ? " and did not come back within " + InSeconds(timeouts.coordinator_away) : "",
+          ": ", link_.problem().reason));
+  // A failure that the coordinator never confirmed may be a mere result of the hosting node's
+  // death.
+  Leave(was_stopped || (has_daemon && needs_restart) ? failure.value_or(lost) : lost,
         absl::ZeroDuration());
 }
 
 void AgentCore::Fail(const Cause& cause) {
-  if (!state_.has_failure() || Outranks(cause, state_.failure())) {
-    *state_.mutable_failure() = cause;
-    must_send_ = true;
-  }
-  if (signals_sent_.empty()) SignalWorkers(SIGTERM);
+  must_send_ |= generation_->Fail(cause);
+  StopWorkersOnce();
 }
 
 void AgentCore::SignalWorkers(int signal, bool they_have_it) {
-  if (!state_.busy() || !signals_sent_.insert(signal).second) return;
-  if (!kill_at_) kill_at_ = now() + config_.timeouts.grace;
-  effects_.emplace_back(StopWorkers{they_have_it ? 0 : signal});
+  if (generation_ && generation_->NoteSignal(signal, now() + config_.timeouts.grace))
+    effects_.emplace_back(StopWorkers{they_have_it ? 0 : signal});
 }
 
+void AgentCore::StopWorkersOnce() {
+  if (generation_ && !generation_->was_signalled()) SignalWorkers(SIGTERM);
+}
+
+// `patience` is how long the agent waits for its release, if its workers are gone by then.
 void AgentCore::Leave(const Cause& cause, absl::Duration patience) {
-  exit_by_ = std::min(exit_by_, now() + patience);
-  if (outcome_) return;
-  *outcome_.emplace().mutable_cause() = cause;
+  departure_.ExitBy(now() + patience);
+  if (!departure_.Leave(cause)) return;
   *state_.mutable_leaving() = cause;
   must_send_ = true;
-  if (signals_sent_.empty()) SignalWorkers(SIGTERM);
+  StopWorkersOnce();
 }
 
-// What ended the generation, as far as this agent knows without a verdict.
-std::optional<Cause> AgentCore::KnownFailure() const {
-  // Only the agent's own copy has the evidence.
-  const bool own =
-      state_.has_failure() &&
-      (!state_.has_stop_cause() || state_.stop_cause().summary() == state_.failure().summary());
-  const Cause& cause = own ? state_.failure() : state_.stop_cause();
-  return (own || state_.has_stop_cause()) && !IsFree(cause) ? std::optional(cause) : std::nullopt;
+// A cause about this node, whose summary has the hostname between the two texts.
+Cause AgentCore::NodeCause(Cause::Kind kind, std::string_view before,
+                           std::string_view after) const {
+  Cause cause = MakeCause(kind, absl::StrCat(before, config_.node.hostname(), after));
+  cause.set_hostname(config_.node.hostname());
+  return cause;
 }
 
-void AgentCore::ExitIfDone() {
-  // If a standalone coordinator dies now, its successor can learn the verdict only from the agents.
-  if (!outcome_ || state_.busy()) return;
-  bool stays = link_ == Link::kUp;
-  if (state_.has_verdict() && !(in_process_ && IsOn(Guard::kHostOutstaysTheOthers))) {
-    stays = now() - verdict_came_ < (stays                            ? kReleasePatience
-                                     : config_.standalone_coordinator ? config_.timeouts.lease
-                                                                      : absl::ZeroDuration());
-  }
-  if (stays && now() < exit_by_) return;
+void AgentCore::Exit() {
   exited_ = true;
-  if (!outcome_->has_cause()) {
+  const v1::Verdict& outcome = *departure_.outcome();
+  if (!outcome.has_cause()) {
     effects_.emplace_back(Say{"the job succeeded", Say::Scope::kVerbose});
-    effects_.emplace_back(Exit{.history = history_.entries()});
+    effects_.emplace_back(agent::Exit{.history = history_.entries()});
     return;
   }
-  const Cause& cause = outcome_->cause();
-  const std::optional<Cause> untold = KnownFailure();
-  if (untold && untold->has_rank() && !state_.has_verdict() &&
-      last_restart_said_ < state_.generation() && untold->summary() != cause.summary()) {
-    effects_.emplace_back(Say{DescribeCause(*untold)});
+  const Cause& cause = outcome.cause();
+  // With no verdict and no restart, nothing else would tell the user of a worker's failure.
+  if (!departure_.has_verdict() && last_restart_said_ < generation_number()) {
+    const std::optional<Cause> untold = generation_->KnownFailure();
+    if (untold && untold->has_rank() && untold->summary() != cause.summary())
+      effects_.emplace_back(Say{DescribeCause(*untold)});
   }
-  const auto& told = outcome_->history();
+  const auto& told = outcome.history();
   const bool counted = !told.empty() && told.rbegin()->cause().summary() == cause.summary();
   const std::string message = DescribeEnd(cause, counted ? *told.rbegin() : v1::Generation());
-  effects_.emplace_back(Say{message, state_.has_verdict() ? Say::Scope::kJob : Say::Scope::kNode});
-  effects_.emplace_back(Exit{cause, message, history_.entries()});
+  effects_.emplace_back(
+      Say{message, departure_.has_verdict() ? Say::Scope::kJob : Say::Scope::kNode});
+  effects_.emplace_back(agent::Exit{cause, message, history_.entries()});
 }
 
 }  // namespace ptlaunch::agent

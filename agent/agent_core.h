@@ -4,40 +4,34 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "agent/config.h"
+#include "agent/coordinator_link.h"
+#include "agent/departure.h"
 #include "agent/events.h"
-#include "agent/progress.h"
+#include "agent/local_generation.h"
 #include "agent/term_hold.h"
+#include "agent/waiting.h"
 #include "lib/job/history.h"
 #include "lib/job/timing.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::agent {
 
-struct Config {
-  v1::Settings settings;
-  v1::Node node;
-  // For messages.
-  std::string endpoint;
-  Timeouts timeouts;
-  bool standalone_coordinator = false;
-  std::set<int> no_restart_codes;
-  std::vector<std::string> device_names;
-};
-
 class AgentCore {
  public:
+  // docs/architecture.md has the diagram.
+  enum class Phase : uint8_t { kWaiting, kInGeneration, kLeaving, kExited };
+
   explicit AgentCore(Config config);
 
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
+  Phase phase() const;
 
  private:
-  enum class Link : uint8_t { kDown, kUnanswered, kUp };
-
   void On(const Tick&);
   void On(const Connected& connected);
   void On(const Disconnected& disconnected);
@@ -54,75 +48,53 @@ class AgentCore {
   void On(const KeeperDied&);
   void On(const CannotGoOn& cannot);
 
-  void SendState();
   void TakeRequests(const v1::Directive& directive);
   void Wait(const v1::Directive::Wait& wait);
   void Run(const v1::Ticket& ticket);
-  void Stop(const v1::Directive::Stop& stop);
+  void Stop(const v1::Directive& directive);
   void TakeVerdict(const v1::Verdict& verdict);
-  void EnterGeneration(int64_t generation);
-  void UpdateActivity();
-  void Ping();
+  void EnterGeneration(int64_t number, int nproc);
 
-  void StartWaiting();
   void WatchWait();
-  void SayWait();
-  std::string WaitSubject() const;
-  std::string WaitDetail() const;
   void WatchAbsentCoordinator();
-
   void Fail(const v1::Cause& cause);
   void SignalWorkers(int signal, bool they_have_it = false);
+  void StopWorkersOnce();
   void Leave(const v1::Cause& cause, absl::Duration patience);
-  void ExitIfDone();
-  std::optional<v1::Cause> KnownFailure() const;
+  void Exit();
+
+  void Ping();
+  void UpdateActivity();
+  void SendState();
+  v1::Cause NodeCause(v1::Cause::Kind kind, std::string_view before, std::string_view after) const;
 
   absl::Duration now() const { return clock_.now(); }
+  bool busy() const { return generation_ && generation_->busy(); }
+  int64_t generation_number() const { return generation_ ? generation_->number() : 0; }
 
   Config config_;
   AwakeClock clock_;
   TermHold term_hold_;
-  std::vector<Effect> effects_;
+  CoordinatorLink link_;
+  // Set while the agent waits for a generation to start.
+  std::optional<Waiting> waiting_;
+  // The last generation that the agent ran or was told to stop.
+  std::optional<LocalGeneration> generation_;
+  Departure departure_;
+  History history_;
+  bool exited_ = false;
+
+  // The agent's state, without the fields that `generation_` adds.
   v1::AgentState state_;
   bool must_send_ = false;
+  std::vector<Effect> effects_;
 
-  Link link_ = Link::kDown;
-  bool in_process_ = false;
-  Disconnected link_problem_{"no answer yet"};
-  absl::Duration last_ping_;
-  absl::Duration last_heard_;  // On this stream, or else when it opened.
-  absl::Duration down_since_;
-  bool said_coordinator_is_away_ = false;
-
-  // Set while the agent is in no generation.
-  std::optional<absl::Duration> waiting_since_ = absl::ZeroDuration();
-  absl::Duration next_notice_;  // Counted from waiting_since_.
-  v1::Directive::Wait wait_;
+  // Directives repeat themselves, and these keep the agent from acting twice.
   int64_t last_restart_said_ = 0;
   int64_t last_store_requested_ = 0;
   std::string last_warning_;
   uint64_t last_survey_ = 0;
-  History history_;
-
-  // About state_.generation().
-  int workers_running_ = 0;
-  int workers_succeeded_ = 0;
-  std::set<int> signals_sent_;
-  std::optional<absl::Duration> kill_at_;
-
-  std::vector<v1::Cause> failures_;
-  std::vector<int> exited_ranks_;
-  bool answers_have_ended_ = false;
-  Offers offers_;
-  Progress progress_;
-
-  // Set once the agent will exit: when its workers are gone, and it is released or exit_by_ passes.
-  std::optional<v1::Verdict> outcome_;
-  absl::Duration exit_by_ = absl::InfiniteDuration();
   std::optional<absl::Duration> first_interrupt_;
-  absl::Duration verdict_came_;
-  bool must_hurry_ = false;
-  bool exited_ = false;
 };
 
 }  // namespace ptlaunch::agent

@@ -26,6 +26,7 @@ wire::Reply ToReply(const v1::Answer& answer) {
 }
 
 std::string Offers::Add(const WorkerAsked& asked, const v1::Ticket& ticket, int nproc) {
+  if (!refusal_.empty()) return refusal_;
   const wire::Request& request = asked.request;
   if (request.rank < ticket.base_rank() || request.rank >= ticket.base_rank() + nproc)
     return absl::StrCat("rank ", request.rank, " is not one of this node's");
@@ -68,7 +69,8 @@ std::vector<AnswerWorker> Offers::Settle(const v1::Answer& answer) {
   return replies;
 }
 
-std::vector<AnswerWorker> Offers::RefusePending(const std::string& error) {
+std::vector<AnswerWorker> Offers::RefuseAll(const std::string& error) {
+  refusal_ = error;
   std::vector<AnswerWorker> replies;
   for (const auto& [call, pending] : std::exchange(pending_, {}))
     replies.push_back(RefuseCall(call, error));

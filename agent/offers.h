@@ -32,7 +32,8 @@ class Offers {
   // Returns why it cannot be taken, or "".
   std::string Add(const WorkerAsked& asked, const v1::Ticket& ticket, int nproc);
   std::vector<AnswerWorker> Settle(const v1::Answer& answer);
-  std::vector<AnswerWorker> RefusePending(const std::string& error);
+  // Refuses the pending calls, and all later ones.
+  std::vector<AnswerWorker> RefuseAll(const std::string& error);
   bool has_pending() const { return !pending_.empty(); }
   // The workers have ended. Their answered offers stay, since other nodes may still need them.
   void DropPending() { pending_.clear(); }
@@ -49,6 +50,7 @@ class Offers {
   std::map<Series, int64_t> uses_;
   std::map<uint64_t, Pending> pending_;
   size_t pending_bytes_ = 0;
+  std::string refusal_;
   // A member is at most one call ahead of another, so the last of each series is enough.
   std::map<Series, v1::Offer> answered_;
 };

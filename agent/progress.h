@@ -12,7 +12,6 @@ namespace ptlaunch::agent {
 // job.
 class Progress {
  public:
-  Progress() = default;
   explicit Progress(absl::Duration now) : started_(now), last_output_(now) {}
 
   void Note(absl::Duration now, bool heartbeat) {

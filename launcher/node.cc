@@ -148,7 +148,7 @@ class Node {
         loop_,
         coordinator::HubConfig{.id = coordinator_id_,
                                .job = coordinator::Config{.coordinator_id = coordinator_id_,
-                                                          .host = config_.node.agent_id(),
+                                                          .host = AgentId{config_.node.agent_id()},
                                                           .settings = config_.settings,
                                                           .timeouts = job_.timeouts,
                                                           .epoch = MonotonicEpoch()},

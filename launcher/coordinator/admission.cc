@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/job/cause.h"
 #include "lib/job/job.h"
 
 namespace ptlaunch::coordinator {
@@ -39,6 +40,21 @@ auto AsFlags(const v1::Settings& settings) {
       {"NDEV_PER_NODE", number(layout.devices_per_node())},
       {"--seed", absl::StrCat(layout.has_seed() ? layout.seed() : topology::kDefaultSeed)},
   });
+}
+
+// A node that is on its way out still matters if it has workers that the next generation must wait
+// for, or if it can tell a recovering coordinator how the job stands.
+bool MattersThoughLeaving(const JobState& job, const v1::AgentState& state, bool is_of_this_run) {
+  if (job.outcome) return false;
+  if (is_of_this_run && (state.busy() || job.recovery)) return true;
+  // An embedded coordinator begins no recovery for such a node, since its job may just have been
+  // cancelled and submitted again.
+  return !job.embedded() && NewestTicket(state) != nullptr && !job.run.is_own();
+}
+
+bool IsEnding(const JobState& job) {
+  return job.outcome || (job.workers_stopping() && !job.restarts.has_budget() &&
+                         job.generation->blame().cause()->kind() == v1::Cause::NODE_LOST);
 }
 
 }  // namespace
@@ -83,6 +99,35 @@ std::optional<std::string> FindObjection(const v1::Settings& job, const v1::Agen
     return absl::StrCat("--nproc-per-node ", node.nproc(), " is out of range");
   }
   return std::nullopt;
+}
+
+admission::Decision admission::Decide(const JobState& job, const v1::AgentState& state) {
+  const v1::Settings& settings = job.config.settings;
+  const std::optional<RunOrder> order = job.run.OrderOf(state);
+  const bool is_of_this_run = order == RunOrder::kSame;
+  if ((state.has_leaving() || state.has_verdict()) &&
+      !MattersThoughLeaving(job, state, is_of_this_run))
+    return Release{};
+  if (order == RunOrder::kEarlier || (order == RunOrder::kLater && !job.recovery))
+    return Reject{JobEndedMeanwhile()};
+  if (IsEnding(job) && !is_of_this_run) return WaitForNextJob{};
+  if (auto objection = FindObjection(settings, state)) return Refuse{*std::move(objection)};
+  if (settings.static_ranks()) {
+    if (job.embedded() && state.node().node_rank() == 0 && IdOf(state) != job.config.host) {
+      return Refuse{
+          "node rank 0 is already taken by the node that listens there; give each node its own "
+          "--node-rank, and each job its own port"};
+    }
+    if (const auto holder = job.roster.HolderOf(state.node().node_rank()))
+      return Challenge{*holder};
+  }
+  // The loss of the hosting node costs a restart. If the node's run had none left, that run is
+  // over, and this coordinator's nodes begin a new one.
+  if (const v1::Ticket* known = NewestTicket(state);
+      job.embedded() && known != nullptr && !is_of_this_run &&
+      known->restarts_used() >= settings.max_restarts())
+    return Reject{HostWasLost()};
+  return Accept{};
 }
 
 }  // namespace ptlaunch::coordinator

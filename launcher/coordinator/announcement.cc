@@ -24,4 +24,16 @@ const rpc::SharedPart& Announcement::For(const v1::Node& node) const {
   return part = rpc::Share(directive);
 }
 
+Announcement AnnounceVerdict(const std::optional<v1::Cause>& cause, const History& history,
+                             bool in_generation) {
+  v1::Directive brief;
+  v1::Verdict& verdict = *brief.mutable_verdict();
+  if (cause) *verdict.mutable_cause() = *cause;
+  v1::Directive full = brief;
+  if (in_generation) *verdict.add_history() = history.entries().back();
+  full.mutable_verdict()->mutable_history()->Assign(history.entries().begin(),
+                                                    history.entries().end());
+  return {std::move(brief), std::move(full)};
+}
+
 }  // namespace ptlaunch::coordinator

@@ -4,8 +4,10 @@
 #define PTLAUNCH_LAUNCHER_COORDINATOR_ANNOUNCEMENT_H_
 
 #include <array>
+#include <optional>
 #include <utility>
 
+#include "lib/job/history.h"
 #include "lib/rpc/shared_part.h"
 #include "proto/messages.pb.h"
 
@@ -25,6 +27,10 @@ class Announcement {
   // By whether the node writes a report, and whether it reads ranges. Each is made on first use.
   mutable std::array<std::array<rpc::SharedPart, 2>, 2> parts_;
 };
+
+// `cause` is unset on success. `in_generation` if the job ends with the last entry of `history`.
+Announcement AnnounceVerdict(const std::optional<v1::Cause>& cause, const History& history,
+                             bool in_generation);
 
 }  // namespace ptlaunch::coordinator
 

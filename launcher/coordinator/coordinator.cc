@@ -8,7 +8,7 @@
 namespace ptlaunch::coordinator {
 namespace {
 
-constexpr StreamId kOwnStream = UINT64_MAX;
+constexpr StreamId kOwnStream{UINT64_MAX};
 
 }  // namespace
 
@@ -41,7 +41,7 @@ void Coordinator::StartServer() {
                 },
             .on_closed = [this](StreamId stream) { Handle(StreamClosed{stream}); },
             .on_command =
-                [this](StreamId call, Tokens tokens, v1::ControlRequest request) {
+                [this](CallId call, Tokens tokens, v1::ControlRequest request) {
                   Handle(Command{call, std::move(tokens), std::move(request)});
                 }});
   }

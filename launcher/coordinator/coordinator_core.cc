@@ -1,31 +1,20 @@
 #include "launcher/coordinator/coordinator_core.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
+#include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "launcher/coordinator/placement.h"
+#include "launcher/coordinator/admission.h"
+#include "launcher/coordinator/directives.h"
+#include "launcher/coordinator/job_status.h"
 #include "lib/job/cause.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
 
-namespace {
-
 using v1::Cause;
-
-// A generation that lasts this long resets the back-off.
-constexpr absl::Duration kHealthyGeneration = absl::Minutes(1);
-constexpr absl::Duration kLongestBackoff = absl::Minutes(5);
-
-}  // namespace
-
-CoordinatorCore::CoordinatorCore(Config config)
-    : config_(std::move(config)),
-      roster_(config_.settings),
-      worker_store_(config_.settings.worker_store()) {}
 
 std::vector<Effect> CoordinatorCore::Handle(absl::Duration now, const Event& event) {
   clock_.Advance(now);
@@ -34,315 +23,488 @@ std::vector<Effect> CoordinatorCore::Handle(absl::Duration now, const Event& eve
   return std::exchange(effects_, {});
 }
 
+std::vector<Effect> CoordinatorCore::CallRoll() {
+  const auto nodes = job_.roster.Where([this](const Node& node) { return Vouches(node.id()); });
+  if (nodes.empty()) return {};
+  const Node& freshest = **std::ranges::max_element(nodes, {}, &Node::heard);
+  Send send{*freshest.stream, DirectiveFor(job_, freshest)};
+  send.directive.own.set_probe(true);
+  return {std::move(send)};
+}
+
+std::vector<Effect> CoordinatorCore::Supersede(absl::Duration now) {
+  clock_.Advance(now);
+  if (job_.has_workers()) RecordEnd(JobEndedMeanwhile(), /*charged=*/false);
+  if (!finished()) Finish(JobEndedMeanwhile(), /*dismiss_new_nodes=*/true);
+  Advance();
+  return std::exchange(effects_, {});
+}
+
+bool CoordinatorCore::abandoned() const {
+  return job_.roster.any_overdue() &&
+         std::ranges::all_of(job_.roster.nodes(), [this](const auto& entry) {
+           const Node& node = entry.second;
+           return !node.member_rank || (!node.stream && job_.roster.IsOverdue(node));
+         });
+}
+
+// A spare may outlive all the members, so it shows nothing while there should be members to ask.
+bool CoordinatorCore::Vouches(AgentId agent) const {
+  const Node* node = job_.roster.Find(agent);
+  return node != nullptr && !finished() && node->stream && !node->state.has_leaving() &&
+         (node->member_rank || !job_.has_workers() || job_.recovery);
+}
+
+v1::JobStatus CoordinatorCore::Status() const { return StatusOf(job_, now()); }
+
 void CoordinatorCore::On(const Tick&) {
-  while (Node* node = roster_.FindExpired(clock_.now())) Expire(*node);
-  GiveUpOnVacancies();
-  exchanges_.Expire(clock_.now());
-  if (phase_ == Phase::kStopping) exchanges_.FailWhereExited(clock_.now(), exited_);
-}
-
-void CoordinatorCore::Advance() {
-  for (const AgentId id : exchanges_.TakeWoken(clock_.now())) {
-    if (Node* node = roster_.Find(id)) Tell(*node);
+  while (Node* node = job_.roster.FindExpired(now())) Expire(*node);
+  if (job_.recovery) {
+    const bool patient = job_.workers_running() && !job_.restarts.has_budget();
+    if (const auto absence = job_.recovery->Overdue(now(), job_.roster, patient)) {
+      StopOn(blame().ReportAbsence(*absence));
+      job_.generation->WriteOff(job_.recovery->WriteOff());
+    }
   }
-  if (!survey_ && LooksHung()) StartSurvey();
-  if (survey_) FinishSurvey();
-  if (ShouldGrow()) Grow();
-  bool news = false;
-  if (InGeneration() && swept_count_ == member_count()) {
-    Settle();
-    news = true;
-  }
-  if (backoff_until_ && clock_.now() >= *backoff_until_) {
-    backoff_until_.reset();
-    news = true;
-  }
-  if (ShouldForm()) Form();
-  if (phase_ == Phase::kOpeningStore && store_port_ &&
-      (roster_.lingering_count() == 0 || !IsOn(Guard::kWaitForOlderWorkers)))
-    Start();
-  // Otherwise the next ticket, or the verdict, brings it.
-  if (news && phase_ == Phase::kForming) TellAll();
-  ReleaseIfAllHaveVerdict();
+  if (job_.has_workers()) job_.generation->ExpireExchanges(now());
 }
 
-bool CoordinatorCore::LastCallIsOver() {
-  if (!last_call_) last_call_ = clock_.now() + config_.timeouts.last_call;
-  return clock_.now() >= *last_call_;
+void CoordinatorCore::On(const StreamClosed& closed) {
+  // If the agent has already replaced the stream, the stream belongs to no node.
+  Node* node = job_.roster.FindByStream(closed.stream);
+  if (node == nullptr) return;
+  job_.roster.SetStream(*node, std::nullopt);
+  job_.roster.SetLease(*node, std::min(node->expires, now() + job_.config.timeouts.redial));
 }
 
-bool CoordinatorCore::ShouldForm() {
-  if (phase_ != Phase::kForming || roster_.version() == misfit_version_) return false;
-  const Node* host = roster_.Find(config_.host);
-  const int ready = roster_.ready_count();
-  if ((!standalone() && (host == nullptr || !host->ready)) ||
-      ready < config_.settings.min_nodes()) {
-    last_call_.reset();
-    return false;
-  }
-  if (roster_.lingering_count() > 0 && IsOn(Guard::kWaitForOlderWorkers)) return false;
-  const bool survivors_are_back = has_run() && ready == std::ssize(roster_.nodes());
-  return (ready >= config_.settings.max_nodes() || survivors_are_back || LastCallIsOver()) &&
-         !backoff_until_;
-}
-
-bool CoordinatorCore::ShouldGrow() {
-  if (phase_ != Phase::kRunning || roster_.version() == misfit_version_) return false;
-  const int room = config_.settings.max_nodes() - member_count();
-  if (room == 0 || roster_.ready_count() == 0 || swept_count_ > 0 || !vacancies_.empty()) {
-    last_call_.reset();
-    return false;
-  }
-  return roster_.ready_count() >= room || LastCallIsOver();
-}
-
-topology::Result<Selection> CoordinatorCore::Select() {
-  std::vector<const Node*> nodes;
-  for (const auto& [id, node] : roster_.nodes()) {
-    if (node.ready || node.ticket) nodes.push_back(&node);
-  }
-  std::ranges::sort(nodes, {}, [this](const Node* node) {
-    return std::tuple(node->id() != config_.host, !node->veteran, node->arrival);
-  });
-  std::vector<const v1::AgentState*> candidates(nodes.size());
-  std::ranges::transform(nodes, candidates.begin(), [](const Node* node) { return &node->state; });
-  return SelectMembers(config_.settings, std::move(candidates));
-}
-
-void CoordinatorCore::Grow() {
-  const auto selection = Select();
-  const int64_t added = selection ? std::ssize(selection->members) - member_count() : 0;
-  if (added > 0)
-    return Fail(MakeCause(Cause::NODES_JOINED, absl::StrCat(Count(added, "node"), " joined")), 0);
-  misfit_version_ = roster_.version();
-}
-
-void CoordinatorCore::Form() {
-  const auto selection = Select();
-  if (!selection) {
-    misfit_ = selection.error().text;
-    misfit_version_ = roster_.version();
-    if (!has_run() && roster_.ready_count() >= config_.settings.max_nodes())
-      Finish(MakeCause(Cause::BAD_SETUP, misfit_));
+void CoordinatorCore::On(const StateReceived& received) {
+  const v1::AgentState& state = received.state;
+  const AgentId id = IdOf(state);
+  Node* node = job_.roster.Find(id);
+  if (node != nullptr && (state.sequence() <= node->state.sequence() ||
+                          state.node().nproc() != node->state.node().nproc() ||
+                          state.node().node_rank() != node->state.node().node_rank()))
     return;
-  }
-  const std::vector<const v1::AgentState*>& members = selection->members;
-  v1::Ticket shared;
-  shared.set_coordinator_id(config_.coordinator_id);
-  shared.set_generation(next_generation_);
-  shared.set_restarts_used(restarts_used_);
-  shared.set_worker_store(worker_store_);
-  shared.set_mics_intra_size(selection->mics_intra_size);
-  shared.set_warning(selection->warning);
-  shared.set_started_ms(UnixMillis());
-  const bool has_run_id = latest_ && latest_->run_id() != 0;
-  shared.set_run_id(has_run_id ? latest_->run_id() : config_.coordinator_id);
-  shared.set_run_started_ms(has_run_id ? latest_->run_started_ms()
-                                       : latest_.value_or(shared).started_ms());
-  std::vector<v1::Ticket> tickets = MakeTickets(members, shared);
-  Enter(tickets.front());
-  phase_ = Phase::kOpeningStore;
+  if (node == nullptr) node = Admit(received);
+  if (node == nullptr) return;
 
-  std::set<std::string> addresses;
-  for (int i = 0; i < member_count(); ++i) {
-    Node& member = *roster_.Find(members[i]->node().agent_id());
-    member.ticket = std::move(tickets[i]);
-    roster_.Refresh(member);
-    const auto& interfaces = member.state.route().interface_addresses();
-    addresses.insert(interfaces.begin(), interfaces.end());
-    addresses.insert(member.peer_address);
+  const bool same_stream = node->stream == received.stream;
+  if (node->stream && !same_stream) effects_.emplace_back(CloseStream{*node->stream});
+  node->state = state;
+  node->peer_address = received.peer_address;
+  node->heard = now();
+  job_.roster.SetStream(*node, received.stream);
+  // The hosting node's agent shares this process, so it cannot be lost while this code runs.
+  const bool hosts = id == job_.config.host;
+  job_.roster.RenewLease(*node, hosts ? absl::InfiniteDuration() : now() + node->lease());
+  job_.run.NoteNumbers(state);
+  RefuseChallengers(*node);
+
+  if (!finished()) {
+    if (node->member_rank) TakeReport(*node);
+    if (state.has_leaving()) HandleLeaving(*node);
+  } else if (state.has_verdict()) {
+    job_.roster.SetHasVerdict(*node);
+    // The host goes last, because the coordinator ends with it. A daemon keeps every node until all
+    // have the verdict, so that any of them could tell the verdict to a restarted daemon.
+    if (job_.embedded() && !hosts) Release(*node);
   }
-  open_store_.set_generation(generation());
-  open_store_.set_worker_store(worker_store_);
-  open_store_.mutable_member_addresses()->Assign(addresses.begin(), addresses.end());
-  Tell(*roster_.Find(members[0]->node().agent_id()));
+  node = job_.roster.Find(id);
+  if (node == nullptr) return;
+  node->DropBulk();
+  // A member is told each change as it happens, so it needs an answer only to a ping.
+  if (state.ping() || !same_stream || !node->member_rank) Tell(*node);
 }
 
-// Takes any ticket of the generation.
-void CoordinatorCore::Enter(const v1::Ticket& shared) {
-  shared_ = shared;
-  next_generation_ = std::max(next_generation_, generation() + 1);
-  started_ = clock_.now();
-  swept_count_ = succeeded_count_ = stopped_ranks_ = failed_ranks_ = 0;
-  independent_.reset();
-  store_port_.reset();
-  exited_.assign(shared_.world_size(), false);
-  activity_counts_ = {member_count()};
-  last_call_.reset();
-  backoff_until_.reset();
+void CoordinatorCore::On(const Command& command) {
+  const auto action = command.request.action();
+  if (finished()) {
+    effects_.emplace_back(ErrorReply(command.call, "the job has finished"));
+  } else if (action == v1::ControlRequest::DRAIN) {
+    effects_.emplace_back(Drain(command.call, command.request.node()));
+  } else if (action == v1::ControlRequest::STOP) {
+    stop_requested_ = true;
+    job_.has_workers() ? StopOn(blame().ReportIfFirst(StopRequested())) : Finish(StopRequested());
+    effects_.emplace_back(TextReply(command.call, "the job is stopping"));
+  } else if (action != v1::ControlRequest::STACKS) {
+    effects_.emplace_back(ErrorReply(command.call, "this coordinator does not know that action"));
+  } else if (job_.has_workers()) {
+    if (!job_.survey) StartSurvey();
+    job_.survey->AddCall(command.call);
+  } else {
+    effects_.emplace_back(
+        ErrorReply(command.call, "no workers are running; ptlaunch status says why"));
+  }
 }
 
-void CoordinatorCore::Start() {
-  phase_ = Phase::kRunning;
-  latest_ = shared_;
-  for (auto& [id, node] : roster_.nodes()) {
-    node.veteran = node.ticket.has_value();
-    if (node.ticket) node.ticket->set_store_port(*store_port_);
-  }
-  history_.Record(StartOf(shared_));
-  effects_.emplace_back(Say{
-      absl::StrCat("generation ", generation(), " starts: ", Count(shared_.world_size(), "rank"),
-                   " on ", Count(member_count(), "node")),
-      /*log_only=*/true});
-  TellAll();
+Node* CoordinatorCore::Admit(const StateReceived& received) {
+  const v1::AgentState& state = received.state;
+  const StreamId stream = received.stream;
+  Node* admitted = nullptr;
+  const auto carry_out = absl::Overload{
+      [&](const admission::Accept&) {
+        admitted = &job_.roster.Add(state);
+        if (const v1::Ticket* newest = NewestTicket(state); newest != nullptr && !finished())
+          LearnFrom(*admitted, *newest);
+      },
+      [&](const admission::Release&) { effects_.emplace_back(ReleaseOn(stream)); },
+      [&](const admission::Reject& reject) { Reject(stream, reject.cause); },
+      [&](const admission::Refuse& refuse) {
+        Reject(stream, MakeCause(Cause::JOIN_REFUSED, refuse.reason));
+        effects_.emplace_back(Say{Printable(
+            absl::StrCat("refused a node on ", state.node().hostname(), ": ", refuse.reason))});
+      },
+      [&](const admission::WaitForNextJob&) {
+        effects_.emplace_back(Send{stream, {WaitForEndOf(job_)}});
+      },
+      [&](const admission::Challenge& challenge) {
+        Node& holder = *job_.roster.Find(challenge.holder);
+        holder.challengers.insert(stream);
+        Tell(holder);
+        effects_.emplace_back(Send{stream, {WaitForRankOf(holder)}});
+      },
+  };
+  std::visit(carry_out, admission::Decide(job_, state));
+  return admitted;
+}
+
+// The holder of a static node rank has just shown that it is alive.
+void CoordinatorCore::RefuseChallengers(Node& holder) {
+  if (holder.challengers.empty() || holder.state.has_leaving()) return;
+  const std::string reason = absl::StrCat(
+      "node rank ", holder.state.node().node_rank(), " is already taken by ",
+      holder.state.node().hostname(),
+      "; give each node its own --node-rank, or stop a launcher that is left from an earlier job");
+  for (const StreamId stream : std::exchange(holder.challengers, {}))
+    Reject(stream, MakeCause(Cause::JOIN_REFUSED, reason));
+  effects_.emplace_back(Say{Printable(absl::StrCat("refused a node: ", reason))});
 }
 
 void CoordinatorCore::TakeReport(Node& member) {
   const v1::AgentState& state = member.state;
-  if (phase_ == Phase::kOpeningStore) {
-    if (state.store_generation() == generation() && member.ticket->node_rank() == 0)
-      store_port_ = state.store_port();
+  Generation& generation = *job_.generation;
+  if (job_.phase() == Phase::kOpeningStore) return generation.TakeStorePort(state);
+  // Until the member has its ticket, its state is about the generation before.
+  if (state.generation() != generation.number() && IsOn(Guard::kIgnoreReportsOfOtherGenerations))
     return;
-  }
-  // The member's ticket may still be on the way.
-  if (state.generation() != generation() && IsOn(Guard::kIgnoreReportsOfOtherGenerations)) return;
-  worker_store_ |= state.store_unfit() || state.failure().kind() == Cause::OLD_STORE_CLIENT;
-  if (state.has_stop_cause() && phase_ == Phase::kRunning) Fail(state.stop_cause(), 0);
-  if (state.has_failure()) Fail(state.failure(), member.id());
-  member.outlived_failure = phase_ == Phase::kStopping;
-  --activity_counts_[std::exchange(member.activity, state.activity())];
-  ++activity_counts_[member.activity];
-  exchanges_.Update(clock_.now(), state, *member.ticket);
-  if (survey_ && state.survey() == survey_->id && survey_->answered.insert(member.id()).second) {
-    for (const v1::Stack& stack : state.stacks()) survey_->stacks.Add(stack);
-  }
-  for (const int rank : state.exited_ranks()) {
-    if (rank >= 0 && rank < std::ssize(exited_)) exited_[rank] = true;
-  }
-  if (!state.busy()) MarkSwept(member);
+  if (state.store_unfit() || state.failure().kind() == Cause::OLD_STORE_CLIENT)
+    job_.formation.UseWorkerStore();
+  // The coordinator before this one may have begun to stop the generation.
+  if (state.has_stop_cause()) StopOn(blame().ReportIfFirst(state.stop_cause()));
+  if (state.has_failure()) StopOn(blame().Report(state.failure(), member.id()));
+  generation.TakeReport(now(), state);
+  if (job_.survey) job_.survey->TakeAnswer(state);
 }
 
-void CoordinatorCore::Fail(const Cause& cause, AgentId reporter) {
-  const bool first = phase_ == Phase::kRunning;
-  // An agent repeats its failure with the evidence, which may have moved the blame within its node.
-  const bool adds_evidence = cause.has_rank() && cause_.has_rank() &&
-                             (reporter == blamed_ || cause.rank() == cause_.rank());
-  // Ranks that were being stopped for another reason explain nothing, however they end.
-  const bool is_open =
-      !IsFree(cause_) && cause_.kind() != Cause::STOP_REQUESTED && cause_.kind() != Cause::HANG;
-  if (!first && !adds_evidence && !(is_open && Outranks(cause, cause_))) return;
-  cause_ = cause;
-  blamed_ = reporter;
-  if (!first) return;
-  phase_ = Phase::kStopping;
-  for (const AgentId id : std::exchange(overdue_, {}))
-    roster_.SetLease(*roster_.Find(id), clock_.now());
+void CoordinatorCore::HandleLeaving(Node& node) {
+  const Cause cause = node.state.leaving();
+  if (node.lingering) return;  // The next generation must wait for its workers.
+  if (IsNeeded(node)) return StopOn(blame().ReportIfFirst(cause, node.id()));
+  const bool job_cannot_start =
+      (cause.kind() == Cause::BAD_SETUP && node.member_rank) ||
+      (cause.kind() == Cause::RENDEZVOUS_TIMED_OUT && node.id() == job_.config.host);
+  job_cannot_start && !job_.has_workers() ? Finish(cause) : Release(node);
+}
+
+Reply CoordinatorCore::Drain(CallId call, const std::string& name) {
+  const std::vector<Node*> named = job_.roster.Where([&](const Node& node) {
+    return node.state.node().hostname() == name ||
+           (node.member_rank && absl::StrCat(*node.member_rank) == name);
+  });
+  if (named.empty())
+    return ErrorReply(
+        call, absl::StrCat("no node of the job has the hostname or node rank '", name, "'"));
+  if (job_.embedded() && std::ranges::contains(named, *job_.config.host, &Node::id)) {
+    return ErrorReply(
+        call, absl::StrCat(
+                  "node ", name,
+                  " hosts the coordinator; under ptlaunch coordinator, any node can be drained"));
+  }
+  for (Node* node : named) {
+    job_.roster.SetDraining(*node);
+    Tell(*node);
+  }
+  const auto staying = job_.roster.Where([](const Node& node) { return !node.draining; });
+  const bool too_few = std::ssize(staying) < settings().min_nodes();
+  return TextReply(call, absl::StrCat("draining ", named.front()->Name(),
+                                      too_few ? "; the job will wait for a replacement" : ""));
+}
+
+// Whether the generation cannot end well without the node. A member whose workers have succeeded is
+// still needed if it serves the store, as node rank 0 does, or if it hosts the coordinator.
+bool CoordinatorCore::IsNeeded(const Node& node) const {
+  if (!job_.has_workers() || !node.member_rank) return false;
+  const bool done = job_.generation->member(node.id()).ended && node.state.succeeded();
+  return !done || node.member_rank == 0 || node.id() == job_.config.host;
+}
+
+void CoordinatorCore::Expire(Node& node) {
+  if (IsNeeded(node)) {
+    // With no restart left, losing the node would end the job. torchrun would keep a job whose
+    // workers are healthy, so the node gets a much longer lease.
+    const absl::Duration last_chance = node.heard + job_.config.timeouts.last_lease;
+    if (job_.workers_running() && !job_.restarts.has_budget() && now() < last_chance) {
+      job_.roster.KeepOverdue(node, last_chance);
+      effects_.emplace_back(Say{Printable(absl::StrCat(
+          "lost contact with ", node.Name(), "; the job ends unless it is back within ",
+          InSeconds(absl::Ceil(last_chance - now(), absl::Seconds(1)))))});
+      return;
+    }
+    const bool had_ended = job_.generation->member(node.id()).ended || node.state.has_leaving();
+    StopOn(blame().ReportLoss(node.LossAt(now()), node.id(), had_ended));
+  }
+  Remove(node);
+  last_to_go_was_lost_ = true;
+}
+
+void CoordinatorCore::Release(Node& node) {
+  if (node.stream) effects_.emplace_back(ReleaseOn(*node.stream));
+  Remove(node);
+}
+
+void CoordinatorCore::Remove(Node& node) {
+  if (node.stream) effects_.emplace_back(CloseStream{*node.stream});
+  for (const StreamId stream : node.challengers) {
+    Send ask_again{stream, {WaitForRankOf(node)}};
+    ask_again.directive.own.set_probe(true);
+    effects_.emplace_back(std::move(ask_again));
+  }
+  if (node.member_rank) {
+    // Before the start no worker exists, so another generation can form at no cost.
+    job_.phase() == Phase::kOpeningStore ? Disband() : job_.generation->RemoveMember(node.state);
+  }
+  last_to_go_was_lost_ = false;
+  job_.formation.SetVeteran(node.id(), false);
+  job_.roster.Remove(node);
+}
+
+// After each event, makes every change of phase that is due.
+void CoordinatorCore::Advance() {
+  if (job_.has_workers()) {
+    for (const AgentId id : job_.generation->exchanges().TakeWoken(now())) {
+      if (const Node* node = job_.roster.Find(id)) Tell(*node);
+    }
+    if (!job_.survey && job_.generation->LooksHung()) StartSurvey();
+  }
+  if (job_.survey && (!job_.has_workers() || job_.survey->IsOver(now(), job_.generation->size())))
+    FinishSurvey();
+  if (job_.workers_running()) {
+    const bool is_whole = job_.generation->ended_count() == 0 && !job_.recovery;
+    if (const int added =
+            job_.formation.Growth(now(), job_.roster, job_.generation->size(), is_whole))
+      StopOn(blame().Report(MakeCause(Cause::NODES_JOINED, Count(added, "node") + " joined")));
+  }
+  bool has_news = job_.has_workers() && job_.generation->all_ended();
+  if (has_news) Settle();
+  has_news |= job_.restarts.EndBackoffIfDue(now());
+  if (job_.phase() == Phase::kForming &&
+      job_.formation.IsDue(now(), job_.roster, job_.run.last_started().has_value()) &&
+      !job_.restarts.backing_off())
+    Form();
+  if (job_.phase() == Phase::kOpeningStore && job_.generation->store_is_open() &&
+      (job_.roster.lingering_count() == 0 || !IsOn(Guard::kWaitForOlderWorkers)))
+    Start();
+  // In any other phase, the next ticket or the verdict brings the news.
+  if (has_news && job_.phase() == Phase::kForming) TellAll();
+  if (finished() && job_.roster.all_have_verdict()) {
+    while (!empty()) Release(job_.roster.nodes().begin()->second);
+  }
+}
+
+void CoordinatorCore::Form() {
+  auto plan =
+      job_.formation.Form(job_.roster, job_.run.NextTicket(UnixMillis(), job_.restarts.used()));
+  if (!plan) {
+    if (!job_.run.last_started() && job_.roster.ready_count() >= settings().max_nodes())
+      Finish(MakeCause(Cause::BAD_SETUP, job_.formation.misfit()));
+    return;
+  }
+  job_.formation.CancelLastCall();
+  job_.run.Formed(plan->members.front().second);
+  job_.generation.emplace(now(), plan->members.front().second, std::move(plan->open_store));
+  for (auto& [id, ticket] : plan->members) {
+    job_.roster.SetMember(*job_.roster.Find(id), ticket.node_rank());
+    job_.generation->AddMember(id, std::move(ticket));
+  }
+  Tell(*job_.roster.Find(plan->members.front().first));
+}
+
+void CoordinatorCore::Start() {
+  Generation& generation = *job_.generation;
+  generation.Start();
+  job_.run.Started();
+  for (const auto& [id, node] : job_.roster.nodes())
+    job_.formation.SetVeteran(id, node.member_rank.has_value());
+  Log(absl::StrCat("generation ", generation.number(),
+                   " starts: ", Count(generation.shared().world_size(), "rank"), " on ",
+                   Count(generation.size(), "node")));
   TellAll();
 }
 
-void CoordinatorCore::MarkSwept(Node& member) {
-  if (std::exchange(member.swept, true)) return;
-  ++swept_count_;
-  const v1::AgentState& state = member.state;
-  for (int64_t i = 0, rank = member.ticket->base_rank(); i < state.node().nproc(); ++i, ++rank) {
-    if (rank >= 0 && rank < std::ssize(exited_)) exited_[rank] = true;
+// A node that has just joined knows of the generation `newest`, perhaps from an earlier
+// coordinator.
+void CoordinatorCore::LearnFrom(Node& node, const v1::Ticket& newest) {
+  const v1::AgentState& state = node.state;
+  const RunRecord& run = job_.run;
+  if (!run.is_own() &&
+      (run.OrderOf(state) != RunOrder::kSame || newest.generation() > run.generation()))
+    BeginRecovery(newest);
+  job_.restarts.RaiseTo(newest.restarts_used());
+  if (run.is_own()) {
+    // Tickets that have not been sent yet must not take the node's numbers back.
+    if (job_.phase() == Phase::kOpeningStore &&
+        (newest.generation() >= run.generation() ||
+         job_.restarts.used() > job_.generation->shared().restarts_used()))
+      Disband();
+    return;
   }
-  if (state.generation() != generation()) return;
-  if (state.succeeded()) ++succeeded_count_;
-  stopped_ranks_ += state.stopped_workers();
-  failed_ranks_ += state.failed_workers();
-  if (!independent_ && state.failure().has_rank() && !LooksLikeVictim(state.failure()))
-    independent_ = state.failure();
+  if (!job_.embedded() && state.has_verdict() && newest.generation() == run.generation()) {
+    const auto cause =
+        state.verdict().has_cause() ? std::optional(state.verdict().cause()) : std::nullopt;
+    if (job_.has_workers()) RecordEnd(cause, /*charged=*/false);
+    return Finish(cause);
+  }
+  if (!job_.recovery) return;
+  if (job_.recovery->Fill(state)) {
+    job_.generation->AddMember(node.id(), state.ticket());
+    job_.roster.SetMember(node, state.ticket().node_rank());
+    job_.formation.SetVeteran(node.id(), true);
+  }
+  if (job_.recovery->OnlyTheHostIsMissing()) job_.generation->WriteOff(job_.recovery->WriteOff());
+  if (job_.recovery->complete()) job_.recovery.reset();
 }
 
+void CoordinatorCore::BeginRecovery(const v1::Ticket& newest) {
+  Disband();
+  for (Node* left_over : job_.roster.Where([&](const Node& node) {
+         const v1::Ticket* known = NewestTicket(node.state);
+         return known != nullptr && CompareRuns(*known, newest) == RunOrder::kEarlier;
+       }))
+    Remove(*left_over);
+  job_.run.Inherit(newest);
+  job_.restarts.Inherit(newest.restarts_used());
+  job_.restarts.CancelBackoff();
+  job_.formation.CancelLastCall();
+  if (newest.worker_store()) job_.formation.UseWorkerStore();
+  job_.generation.emplace(now(), newest, std::nullopt);
+  job_.recovery.emplace(now(), newest, /*host_was_lost=*/job_.embedded(), job_.config.timeouts);
+  Log(absl::StrCat("adopting generation ", newest.generation()));
+  // No worker dies with a daemon, so a new daemon lets the generation go on. But the workers of a
+  // hosting node die with its coordinator.
+  if (job_.embedded()) StopOn(blame().Report(HostWasLost()));
+}
+
+// The generation's first failure makes every member stop its workers.
+void CoordinatorCore::StopOn(Blame::Change change) {
+  if (change != Blame::Change::kFirstCause) return;
+  job_.roster.ExpireOverdue(now());
+  TellAll();
+}
+
+void CoordinatorCore::StartSurvey() {
+  job_.survey.emplace(now(), job_.config.coordinator_id + ++surveys_);
+  TellAll();
+}
+
+void CoordinatorCore::FinishSurvey() {
+  Survey survey = *std::exchange(job_.survey, std::nullopt);
+  std::vector<int> silent;
+  if (job_.recovery)
+    silent.assign(job_.recovery->vacancies().begin(), job_.recovery->vacancies().end());
+  for (const auto& [id, node] : job_.roster.nodes()) {
+    if (node.member_rank && !survey.HasAnswered(id)) silent.push_back(*node.member_rank);
+  }
+  std::ranges::sort(silent);
+  v1::Diagnosis diagnosis = survey.Conclude(silent);
+  for (const CallId call : survey.calls()) {
+    Reply reply{call};
+    *reply.reply.mutable_diagnosis() = diagnosis;
+    effects_.emplace_back(std::move(reply));
+  }
+  // Each answer was a fresh state, so the job is hung only if it still looks so. A member that gave
+  // no answer may be making progress. If it is dead instead, its lease will end.
+  if (!silent.empty() || !job_.has_workers() || !job_.generation->LooksHung()) return;
+  StopOn(blame().Report(HangCause(std::move(diagnosis),
+                                  job_.generation->heartbeats_stopped() ? "heartbeat" : "output",
+                                  absl::Milliseconds(settings().hang_timeout_ms()))));
+}
+
+// No member has a process left, so the job either restarts or finishes.
 void CoordinatorCore::Settle() {
-  if (succeeded_count_ == member_count()) {
-    RecordEnd(nullptr, false);
+  if (job_.generation->succeeded()) {
+    RecordEnd(std::nullopt, /*charged=*/false);
     return Finish(std::nullopt);
   }
-  if (phase_ == Phase::kRunning) {
-    // An agent stops its workers unasked only for a failure or to leave, and reports either.
-    cause_ = MakeCause(Cause::NODE_LOST, "a node ended its workers and gave no reason");
+  // An agent stops its workers unasked only for a failure or to leave, and it reports both.
+  blame().ReportIfFirst(MakeCause(Cause::NODE_LOST, "a node ended its workers and gave no reason"));
+  const auto leaving = job_.roster.Where([](const Node& node) { return node.state.has_leaving(); });
+  bool can_go_on = job_.roster.size() - std::ssize(leaving) >= settings().min_nodes();
+  for (const Node* node : leaving) {
+    if (node->member_rank) blame().NoteLeaving(node->state.leaving());
+    can_go_on &= node->id() != job_.config.host;
   }
-  if (independent_ && LooksLikeVictim(cause_)) cause_ = *independent_;
-  std::vector<Node*> leaving;
-  for (auto& [id, node] : roster_.nodes()) {
-    if (!node.state.has_leaving()) continue;
-    leaving.push_back(&node);
-    // A scheduler's signal may end a node's workers, and so their peers, before its agent has it.
-    if (node.ticket && node.state.leaving().kind() == Cause::NODE_SIGNALLED &&
-        LooksLikeVictim(cause_))
-      cause_ = node.state.leaving();
+  const Cause cause = blame().Conclude();
+  const bool counts = RestartPolicy::Counts(cause, can_go_on);
+  if (cause.no_restart() || stop_requested_ || (counts && !job_.restarts.has_budget())) {
+    RecordEnd(cause, /*charged=*/false);
+    return Finish(stop_requested_ && !counts ? StopRequested() : cause);
   }
-  const bool host_stays = !std::ranges::contains(leaving, config_.host, &Node::id);
-  const bool enough_stay =
-      std::ssize(roster_.nodes()) - std::ssize(leaving) >= config_.settings.min_nodes();
-  const bool charged =
-      !IsFree(cause_) && !(cause_.kind() == Cause::NODE_SIGNALLED && host_stays && enough_stay);
-  if (cause_.no_restart() || stop_requested_ || (charged && !HasBudget())) {
-    RecordEnd(&cause_, false);
-    return Finish(stop_requested_ && !charged ? StopRequested() : cause_);
-  }
-
-  if (charged) {
-    ++restarts_used_;
-    const absl::Duration base = config_.timeouts.backoff;
-    backoff_ = clock_.now() - started_ >= kHealthyGeneration
-                   ? base
-                   : std::max(base, std::min(2 * backoff_, kLongestBackoff));
-    if (backoff_ > absl::ZeroDuration()) backoff_until_ = clock_.now() + backoff_;
-  }
-  RecordEnd(&cause_, charged);
-  v1::Directive ended;
-  *ended.mutable_ended() = history_.entries().back();
-  ended_.emplace(ended, ended);
-  ended_generation_ = ended.ended().generation();
+  if (counts) job_.restarts.Charge(now(), now() - job_.generation->began());
+  RecordEnd(cause, counts);
+  job_.run.AnnounceRestart();
   Disband();
   for (Node* node : leaving) {
-    if (!node->state.busy()) Release(*node);
+    if (!node->lingering) Release(*node);
   }
 }
 
-void CoordinatorCore::RecordEnd(const Cause* cause, bool charged) {
-  v1::Generation entry = StartOf(shared_);
+void CoordinatorCore::RecordEnd(const std::optional<Cause>& cause, bool charged) {
+  v1::Generation entry = job_.generation->Summary();
   entry.set_ended_ms(UnixMillis());
-  if (cause != nullptr) *entry.mutable_cause() = *cause;
+  if (cause) *entry.mutable_cause() = *cause;
   entry.set_charged(charged);
-  entry.set_restarts_used(restarts_used_);
-  entry.set_stopped_ranks(stopped_ranks_);
-  entry.set_failed_ranks(failed_ranks_);
-  history_.Record(std::move(entry));
-  effects_.emplace_back(
-      Say{absl::StrCat("generation ", generation(),
-                       cause == nullptr ? " succeeded" : " ended: " + Printable(cause->summary())),
-          /*log_only=*/true});
+  entry.set_restarts_used(job_.restarts.used());
+  Log(absl::StrCat("generation ", entry.generation(),
+                   cause ? " ended: " + Printable(cause->summary()) : " succeeded"));
+  job_.run.Ended(std::move(entry));
 }
 
 void CoordinatorCore::Disband() {
-  phase_ = Phase::kForming;
-  recovering_ = false;
-  vacancies_.clear();
-  exchanges_ = {};
-  for (auto& [id, node] : roster_.nodes()) {
-    node.ticket.reset();
-    node.swept = node.outlived_failure = false;
-    node.activity = v1::AgentState::ACTIVE;
-    roster_.Refresh(node);
-  }
+  job_.generation.reset();
+  job_.recovery.reset();
+  job_.roster.ClearMembers();
 }
 
-void CoordinatorCore::Finish(std::optional<Cause> cause) {
-  if (InGeneration()) *verdict_.add_history() = history_.entries().back();
-  if (cause) *verdict_.mutable_cause() = *std::move(cause);
-  v1::Directive brief;
-  *brief.mutable_verdict() = verdict_;
-  v1::Directive full = brief;
-  full.mutable_verdict()->mutable_history()->Assign(history_.entries().begin(),
-                                                    history_.entries().end());
-  verdict_news_.emplace(brief, full);
-  phase_ = Phase::kFinished;
-  vacancies_.clear();
-  exchanges_ = {};
-  if (std::exchange(recovering_, false) && standalone() && !stop_requested_) DismissNodesOfNoRun();
-  for (auto& [id, node] : roster_.nodes()) {
-    const absl::Duration lease = absl::Milliseconds(node.state.node().lease_ms());
-    if (overdue_.erase(id) == 1) {
-      roster_.SetLease(node, clock_.now());
-    } else if (node.stream != 0) {
-      roster_.SetLease(node, std::max(node.expires, clock_.now() + lease));
-    }
+void CoordinatorCore::Finish(const std::optional<Cause>& cause, bool dismiss_new_nodes) {
+  job_.outcome = {!cause, AnnounceVerdict(cause, job_.run.history(), job_.has_workers())};
+  // A daemon that was still recovering may have learnt of the run from a left-over node alone. The
+  // new nodes may then belong to the next run, which must not get this run's verdict.
+  dismiss_new_nodes |= job_.recovery && !job_.embedded() && !stop_requested_;
+  job_.recovery.reset();
+  if (dismiss_new_nodes) {
+    for (Node* node :
+         job_.roster.Where([](const Node& n) { return NewestTicket(n.state) == nullptr; }))
+      Remove(*node);
   }
+  // TCP resends ever more slowly after a cut, so a node gets a whole lease to receive the verdict.
+  for (auto& [id, node] : job_.roster.nodes()) {
+    if (node.stream) job_.roster.SetLease(node, std::max(node.expires, now() + node.lease()));
+  }
+  job_.roster.ExpireOverdue(now());
   TellAll();
+}
+
+void CoordinatorCore::Tell(const Node& node) {
+  if (node.stream) effects_.emplace_back(Send{*node.stream, DirectiveFor(job_, node)});
+}
+
+void CoordinatorCore::TellAll() {
+  for (const auto& [id, node] : job_.roster.nodes()) Tell(node);
+}
+
+void CoordinatorCore::Reject(StreamId stream, const Cause& cause) {
+  effects_.emplace_back(RejectOn(stream, cause));
+  effects_.emplace_back(CloseStream{stream});
 }
 
 }  // namespace ptlaunch::coordinator

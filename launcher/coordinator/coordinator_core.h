@@ -1,193 +1,92 @@
-// The coordinator's decisions for one job. It has no clock, socket, lock or random source.
-//
-//   forming -> opening the store -> running -> stopping -> forming again, or finished
+// Moves one job from phase to phase. The parts of JobState make the decisions, and this class calls
+// them in order and tells the nodes. It has no clock, socket, lock or random source.
 #ifndef PTLAUNCH_LAUNCHER_COORDINATOR_COORDINATOR_CORE_H_
 #define PTLAUNCH_LAUNCHER_COORDINATOR_COORDINATOR_CORE_H_
 
-#include <array>
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
-#include "launcher/coordinator/announcement.h"
 #include "launcher/coordinator/events.h"
-#include "launcher/coordinator/exchanges.h"
-#include "launcher/coordinator/roster.h"
-#include "launcher/coordinator/runs.h"
-#include "launcher/coordinator/selection.h"
-#include "lib/job/diagnosis.h"
-#include "lib/job/history.h"
+#include "launcher/coordinator/job_state.h"
 
 namespace ptlaunch::coordinator {
 
-struct Config {
-  uint64_t coordinator_id = 0;
-  // The agent in whose process the coordinator runs. It is a member of every generation. A
-  // standalone coordinator has none.
-  AgentId host = 0;
-  v1::Settings settings;
-  Timeouts timeouts;
-  // Added to the monotonic time, it gives the time since the Unix epoch.
-  absl::Duration epoch;
-};
-
 class CoordinatorCore {
  public:
-  explicit CoordinatorCore(Config config);
+  explicit CoordinatorCore(Config config) : job_(std::move(config)) {}
 
   // The caller has checked tokens and IsWellFormed().
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
+  // Asks one node that Vouches() for a message.
+  std::vector<Effect> CallRoll();
+  // Ends this run, because a later run has taken the job id.
+  std::vector<Effect> Supersede(absl::Duration now);
 
-  uint64_t id() const { return config_.coordinator_id; }
-  const v1::Settings& settings() const { return config_.settings; }
-  bool Has(AgentId agent) const { return roster_.nodes().contains(agent); }
-  bool empty() const { return roster_.nodes().empty(); }
+  const JobState& job() const { return job_; }
+  const v1::Settings& settings() const { return job_.config.settings; }
+  bool Has(AgentId agent) const { return job_.roster.Find(agent) != nullptr; }
+  bool empty() const { return job_.roster.size() == 0; }
+  bool finished() const { return job_.phase() == Phase::kFinished; }
   // Nothing is left of the job that a new node could carry on.
-  bool over() const { return empty() && (phase_ == Phase::kFinished || !last_to_go_was_lost_); }
-  v1::JobStatus Status() const;
-  bool finished() const { return phase_ == Phase::kFinished; }
-  bool has_run() const { return latest_.has_value(); }
-  // Unset if the node or this coordinator knows no run.
-  std::optional<RunOrder> OrderOf(const v1::AgentState& state) const;
-  // Every member has hung up and is past its lease.
+  bool over() const { return empty() && (finished() || !last_to_go_was_lost_); }
+  // Every member has hung up and is past its lease, so the job has most likely been killed.
   bool abandoned() const;
   // Whether a message from this node shows that the job is alive.
   bool Vouches(AgentId agent) const;
-  // Asks one such node for a message.
-  std::vector<Effect> CallRoll();
-  // Another run has taken the job id.
-  std::vector<Effect> Supersede(absl::Duration now);
+  v1::JobStatus Status() const;
 
  private:
-  enum class Phase : uint8_t { kForming, kOpeningStore, kRunning, kStopping, kFinished };
-
-  // core_membership.cc: joining and leaving.
+  void On(const Tick&);
   void On(const StreamOpened&) {}
   void On(const StateReceived& received);
   void On(const StreamClosed& closed);
+  void On(const Command& command);
+
+  // Nodes come and go.
   Node* Admit(const StateReceived& received);
-  void Reject(StreamId stream, const v1::Cause& cause);
-  void Refuse(StreamId stream, const v1::Node& newcomer, const std::string& reason);
-  void AnswerChallengers(Node& holder);
+  void RefuseChallengers(Node& holder);
+  void TakeReport(Node& member);
   void HandleLeaving(Node& node);
-  void Expire(Node& node);
+  Reply Drain(CallId call, const std::string& name);
   bool IsNeeded(const Node& node) const;
+  void Expire(Node& node);
   void Release(Node& node);
-  void ReleaseIfAllHaveVerdict();
   void Remove(Node& node);
 
-  // core_succession.cc: taking over from a coordinator that died.
-  void Adopt(Node& node);
-  void BeginRecovery(const v1::Ticket& newest);
-  void DismissNodesOfNoRun();
-  void GiveUpOnVacancies();
-
-  // coordinator_core.cc: the life of a generation.
-  void On(const Tick&);
+  // The job changes phase.
   void Advance();
-  bool ShouldForm();
-  bool ShouldGrow();
-  bool LastCallIsOver();
-  topology::Result<Selection> Select();
-  void Grow();
   void Form();
-  void Enter(const v1::Ticket& shared);
   void Start();
-  void TakeReport(Node& member);
-  void Fail(const v1::Cause& cause, AgentId reporter);
-  void MarkSwept(Node& member);
-  void Settle();
-  void RecordEnd(const v1::Cause* cause, bool charged);
-  void Disband();
-  void Finish(std::optional<v1::Cause> cause);
-
-  // core_directives.cc. What a node is told depends on the state alone, so telling it again is
-  // right.
-  rpc::SplitDirective DirectiveFor(const Node& node) const;
-  v1::Directive::Wait WhatFormingWaitsFor() const;
-  void Tell(Node& node);
-  void TellAll();
-
-  // core_control.cc: hangs, and users' commands.
-  void On(const Command& command);
-  void Drain(StreamId call, const std::string& name);
-  bool LooksHung() const;
+  void LearnFrom(Node& node, const v1::Ticket& newest);
+  void BeginRecovery(const v1::Ticket& newest);
+  void StopOn(Blame::Change change);
   void StartSurvey();
   void FinishSurvey();
+  void Settle();
+  void RecordEnd(const std::optional<v1::Cause>& cause, bool charged);
+  void Disband();
+  void Finish(const std::optional<v1::Cause>& cause, bool dismiss_new_nodes = false);
 
-  bool InGeneration() const { return phase_ == Phase::kRunning || phase_ == Phase::kStopping; }
-  bool HasBudget() const { return restarts_used_ < config_.settings.max_restarts(); }
-  bool HasFormed() const { return latest_ && shared_.coordinator_id() == config_.coordinator_id; }
-  bool standalone() const { return config_.host == 0; }
-  int64_t generation() const { return shared_.generation(); }
-  int member_count() const { return shared_.node_count(); }
+  void Tell(const Node& node);
+  void TellAll();
+  void Reject(StreamId stream, const v1::Cause& cause);
+  void Log(std::string text) { effects_.emplace_back(Say{std::move(text), /*log_only=*/true}); }
+
+  Blame& blame() { return job_.generation->blame(); }
+  absl::Duration now() const { return clock_.now(); }
   int64_t UnixMillis() const {
-    return absl::ToInt64Milliseconds(clock_.monotonic() + config_.epoch);
+    return absl::ToInt64Milliseconds(clock_.monotonic() + job_.config.epoch);
   }
 
-  Config config_;
+  JobState job_;
   AwakeClock clock_;
   std::vector<Effect> effects_;
-  Roster roster_;
-  Phase phase_ = Phase::kForming;
-  std::optional<absl::Duration> last_call_;
-  // The roster's version when the layout last fitted no new generation, and why not.
-  uint64_t misfit_version_ = 0;
-  std::string misfit_;
-  // Past their lease, and kept only because losing them would end the job.
-  std::set<AgentId> overdue_;
-  bool last_to_go_was_lost_ = false;
-  int verdict_count_ = 0;
-
-  int64_t next_generation_ = 1;
-  int restarts_used_ = 0;
-  bool worker_store_;
-  // The last generation that started, under this coordinator or an earlier one.
-  std::optional<v1::Ticket> latest_;
-  bool inherited_ = false;
-  bool recovering_ = false;
-  bool gave_up_ = false;
-  std::optional<int> store_port_;
-  bool stop_requested_ = false;
-  absl::Duration backoff_;
-  std::optional<absl::Duration> backoff_until_;
-  History history_;
-  int64_t ended_generation_ = 0;
-  std::optional<Announcement> ended_;
-  std::optional<Announcement> verdict_news_;
-  std::vector<bool> exited_;
-  v1::Directive::OpenStore open_store_;
-  v1::Verdict verdict_;
-
-  // About the generation that is under way, or the last one.
-  v1::Ticket shared_;
-  absl::Duration started_;
-  int swept_count_ = 0;
-  int succeeded_count_ = 0;
-  int stopped_ranks_ = 0;
-  int failed_ranks_ = 0;
-  v1::Cause cause_;
-  AgentId blamed_ = 0;
-  // The first failure that does not look like the result of another.
-  std::optional<v1::Cause> independent_;
-  // Node ranks of an adopted generation that have not reported back.
-  std::set<int> vacancies_;
-  Exchanges exchanges_;
-  std::array<int, v1::AgentState::Activity_ARRAYSIZE> activity_counts_{};
-
-  struct Survey {
-    uint64_t id = 0;
-    absl::Duration deadline;
-    std::vector<StreamId> calls;
-    std::set<AgentId> answered;
-    StackMerger stacks;
-  };
-  std::optional<Survey> survey_;
   uint64_t surveys_ = 0;
+  bool stop_requested_ = false;
+  bool last_to_go_was_lost_ = false;
 };
 
 }  // namespace ptlaunch::coordinator

@@ -27,7 +27,7 @@ std::optional<topology::Group> GroupOf(const v1::Offer& offer, int world_size) {
 }  // namespace
 
 void Exchanges::Update(absl::Duration now, const v1::AgentState& state, const v1::Ticket& ticket) {
-  const AgentId agent{state.node().agent_id()};
+  const AgentId agent = IdOf(state);
   if (state.offers().empty() && !awaited_.contains(agent)) return;
   std::set<std::string> keys;
   std::set<std::string> touched;

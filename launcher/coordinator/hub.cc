@@ -21,13 +21,6 @@ constexpr absl::Duration kMemory = Timeouts().coordinator_away;
 constexpr std::string_view kWrongJobToken =
     "the job's token differs; give every node the same --token-file or PTLAUNCH_TOKEN";
 
-Send WaitFor(StreamId stream, std::string_view subject, std::string_view detail) {
-  Send send{stream};
-  send.directive.own.mutable_wait()->set_subject(subject);
-  send.directive.own.mutable_wait()->set_detail(detail);
-  return send;
-}
-
 }  // namespace
 
 Hub::Hub(HubConfig config) : config_(std::move(config)) {
@@ -74,16 +67,16 @@ void Hub::On(const StateReceived& received, const Event& event) {
   const std::string& id = config_.job ? config_.job->settings.job_id() : state.settings().job_id();
   if (!stream.job_id) {
     stream.job_id = id;
-    stream.agent = state.node().agent_id();
+    stream.agent = IdOf(state);
   }
-  if (!IsWellFormed(state) || stream.job_id != id || stream.agent != state.node().agent_id()) {
+  if (!IsWellFormed(state) || stream.job_id != id || stream.agent != IdOf(state)) {
     On(StreamClosed{received.stream}, StreamClosed{received.stream});
     return Refuse(received.stream, "its message is malformed");
   }
   Job* job = Route(received, stream);
   if (job == nullptr) return;
   Pass(*job, job->core.Handle(now_, event));
-  if (!job->applicants.empty() && job->core.Vouches(state.node().agent_id()))
+  if (!job->applicants.empty() && job->core.Vouches(IdOf(state)))
     AskAgain(job->applicants, /*vouched_for=*/true);
 }
 
@@ -111,19 +104,19 @@ Hub::Job* Hub::RouteReturningNode(const StateReceived& received, const Stream& s
   const std::vector<Job*> runs = RunsOf(*stream.job_id);
   const auto has_token = [&](const Job* job) { return SameToken(stream.token, job->token); };
   for (Job* job : runs | std::views::filter(has_token)) {
-    if (job->core.OrderOf(state) == RunOrder::kSame) return job;
+    if (job->core.job().run.OrderOf(state) == RunOrder::kSame) return job;
   }
   const bool ran_under_this_daemon =
       (NewestTicket(state)->coordinator_id() - config_.id) % kIdSpacing == 0;
   if (ran_under_this_daemon || std::ranges::any_of(runs, [&](const Job* job) {
-        return job->core.OrderOf(state) == RunOrder::kEarlier;
+        return job->core.job().run.OrderOf(state) == RunOrder::kEarlier;
       })) {
     Reject(received.stream, JobEndedMeanwhile());
     return nullptr;
   }
   Job* forming = nullptr;
   for (Job* job : runs | std::views::filter(has_token)) {
-    if (job->core.has_run()) {
+    if (job->core.job().run.last_started()) {
       Pass(*job, job->core.Supersede(now_));
     } else if (!job->core.finished() && !FindObjection(job->core.settings(), state)) {
       forming = job;
@@ -138,9 +131,7 @@ Hub::Job* Hub::RouteReturningNode(const StateReceived& received, const Stream& s
 Hub::Job* Hub::RouteNewNode(const StateReceived& received, Stream& stream) {
   const v1::AgentState& state = received.state;
   if (state.has_leaving() || state.has_verdict()) {
-    Send send{received.stream};
-    send.directive.own.mutable_release();
-    effects_.emplace_back(std::move(send));
+    effects_.emplace_back(ReleaseOn(received.stream));
     return nullptr;
   }
   const std::vector<Job*> runs = RunsOf(*stream.job_id);
@@ -156,7 +147,8 @@ Hub::Job* Hub::RouteNewNode(const StateReceived& received, Stream& stream) {
   if (found == runs.end()) {
     // After a restart of this daemon, a job with this id may be running and about to report back.
     if (now_ < *started_ + kStartHold) {
-      effects_.emplace_back(WaitFor(received.stream, "the coordinator", "it has just started"));
+      effects_.emplace_back(
+          Send{received.stream, {WaitFor("the coordinator", "it has just started")}});
       held_.insert(received.stream);
       return nullptr;
     }
@@ -168,12 +160,14 @@ Hub::Job* Hub::RouteNewNode(const StateReceived& received, Stream& stream) {
   }
 
   Job& job = **found;
-  const bool in_doubt = !job.core.empty() && (!fits || job.core.has_run() || job.core.finished());
+  const bool in_doubt =
+      !job.core.empty() && (!fits || job.core.job().run.last_started() || job.core.finished());
   if (in_doubt && !std::exchange(stream.vouched_for, false) && IsOn(Guard::kCheckThatTheJobLives)) {
-    effects_.emplace_back(WaitFor(received.stream, "the job id",
-                                  job.core.finished()
-                                      ? "an earlier job with this id is ending"
-                                      : "a job with this id exists, but its nodes do not answer"));
+    effects_.emplace_back(Send{
+        received.stream,
+        {WaitFor("the job id", job.core.finished()
+                                   ? "an earlier job with this id is ending"
+                                   : "a job with this id exists, but its nodes do not answer")}});
     if (job.applicants.empty()) Pass(job, job.core.CallRoll());
     job.applicants.insert(received.stream);
     return nullptr;
@@ -229,7 +223,7 @@ void Hub::On(const Command& command, const Event& event) {
   for (auto& entry : jobs_) {
     const auto& [id, job] = entry;
     const bool may =
-        is_owner || job.core.Has(request.key()) ||
+        is_owner || job.core.Has(AgentId{request.key()}) ||
         (is_admitted && !job.token.empty() && SameToken(command.tokens.job, job.token));
     if (may && !job.core.over() && (request.job_id().empty() || request.job_id() == id))
       chosen.push_back(&entry);
@@ -296,9 +290,7 @@ void Hub::Refuse(StreamId stream, const std::string& reason) {
 }
 
 void Hub::Reject(StreamId stream, const v1::Cause& cause) {
-  Send send{stream};
-  *send.directive.own.mutable_reject() = cause;
-  effects_.emplace_back(std::move(send));
+  effects_.emplace_back(RejectOn(stream, cause));
   effects_.emplace_back(CloseStream{stream});
   streams_.erase(stream);
 }

@@ -48,7 +48,7 @@ class Hub {
     std::string token;
     // Fixed by the stream's first state.
     std::optional<std::string> job_id;
-    AgentId agent = 0;
+    AgentId agent{};
     // Since the stream's last state, the job that it applied to has shown that it is alive.
     bool vouched_for = false;
   };

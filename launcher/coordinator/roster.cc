@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lib/job/cause.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
@@ -23,9 +24,18 @@ std::string JoinNames(const std::vector<std::string>& names, size_t total) {
 
 std::string Node::Name() const {
   const v1::Node& node = state.node();
-  if (!ticket && !state.settings().static_ranks()) return node.hostname();
-  return absl::StrCat("node rank ", ticket ? ticket->node_rank() : node.node_rank(), " (",
-                      node.hostname(), ")");
+  if (!member_rank && !state.settings().static_ranks()) return node.hostname();
+  return absl::StrCat("node rank ", member_rank.value_or(node.node_rank()), " (", node.hostname(),
+                      ")");
+}
+
+v1::Cause Node::LossAt(absl::Duration now) const {
+  const std::string how =
+      stream ? "silent for " + InSeconds(absl::Floor(now - heard, absl::Seconds(1)))
+             : "its connection closed";
+  v1::Cause cause = MakeCause(v1::Cause::NODE_LOST, absl::StrCat(Name(), " was lost: ", how));
+  cause.set_hostname(state.node().hostname());
+  return cause;
 }
 
 void Node::DropBulk() {
@@ -46,7 +56,9 @@ Roster::Roster(const v1::Settings& settings) : static_ranks_(settings.static_ran
   }
 }
 
-Node* Roster::Find(AgentId id) {
+Node* Roster::Find(AgentId id) { return const_cast<Node*>(std::as_const(*this).Find(id)); }
+
+const Node* Roster::Find(AgentId id) const {
   const auto entry = nodes_.find(id);
   return entry == nodes_.end() ? nullptr : &entry->second;
 }
@@ -56,13 +68,21 @@ Node* Roster::FindByStream(StreamId stream) {
   return entry == by_stream_.end() ? nullptr : Find(entry->second);
 }
 
-Node* Roster::FindByStaticRank(int node_rank) {
-  const auto entry = by_static_rank_.find(node_rank);
-  return entry == by_static_rank_.end() ? nullptr : Find(entry->second);
+std::optional<AgentId> Roster::HolderOf(int static_rank) const {
+  const auto entry = by_static_rank_.find(static_rank);
+  return entry == by_static_rank_.end() ? std::nullopt : std::optional(entry->second);
+}
+
+std::vector<Node*> Roster::Where(const std::function<bool(const Node&)>& holds) {
+  std::vector<Node*> found;
+  for (auto& [id, node] : nodes_) {
+    if (holds(node)) found.push_back(&node);
+  }
+  return found;
 }
 
 Node& Roster::Add(const v1::AgentState& state) {
-  Node& node = nodes_[state.node().agent_id()];
+  Node& node = nodes_[IdOf(state)];
   node.state = state;
   node.arrival = ++arrivals_;
   if (static_ranks_) {
@@ -74,7 +94,9 @@ Node& Roster::Add(const v1::AgentState& state) {
 }
 
 void Roster::Remove(Node& node) {
-  SetStream(node, 0);
+  SetStream(node, std::nullopt);
+  overdue_.erase(node.id());
+  verdict_count_ -= static_cast<int>(node.has_verdict);
   lingering_count_ -= static_cast<int>(node.lingering);
   leases_.erase({node.expires, node.id()});
   last_departed_ = node.state.node().hostname();
@@ -85,11 +107,32 @@ void Roster::Remove(Node& node) {
   nodes_.erase(node.id());
 }
 
-void Roster::SetStream(Node& node, StreamId stream) {
-  by_stream_.erase(node.stream);
+void Roster::SetStream(Node& node, std::optional<StreamId> stream) {
+  if (node.stream) by_stream_.erase(*node.stream);
   node.stream = stream;
-  if (stream != 0) by_stream_[stream] = node.id();
-  Refresh(node);
+  if (stream) by_stream_[*stream] = node.id();
+  Recount(node);
+}
+
+void Roster::SetMember(Node& node, int node_rank) {
+  node.member_rank = node_rank;
+  Recount(node);
+}
+
+void Roster::ClearMembers() {
+  for (auto& [id, node] : nodes_) {
+    node.member_rank.reset();
+    Recount(node);
+  }
+}
+
+void Roster::SetDraining(Node& node) {
+  node.draining = true;
+  Recount(node);
+}
+
+void Roster::SetHasVerdict(Node& node) {
+  if (!std::exchange(node.has_verdict, true)) ++verdict_count_;
 }
 
 void Roster::SetLease(Node& node, absl::Duration expires) {
@@ -98,18 +141,32 @@ void Roster::SetLease(Node& node, absl::Duration expires) {
   leases_.emplace(expires, node.id());
 }
 
+void Roster::RenewLease(Node& node, absl::Duration expires) {
+  SetLease(node, expires);
+  overdue_.erase(node.id());
+}
+
 Node* Roster::FindExpired(absl::Duration now) {
   return !leases_.empty() && leases_.begin()->first <= now ? Find(leases_.begin()->second)
                                                            : nullptr;
 }
 
-void Roster::Refresh(Node& node) {
-  const bool ready = node.stream != 0 && !node.ticket && !node.state.busy() &&
+void Roster::KeepOverdue(Node& node, absl::Duration until) {
+  SetLease(node, until);
+  overdue_.insert(node.id());
+}
+
+void Roster::ExpireOverdue(absl::Duration now) {
+  for (const AgentId id : std::exchange(overdue_, {})) SetLease(*Find(id), now);
+}
+
+void Roster::Recount(Node& node) {
+  const bool ready = node.stream && !node.member_rank && !node.state.busy() &&
                      !node.state.has_leaving() && !node.draining;
   ready_count_ += static_cast<int>(ready) - static_cast<int>(node.ready);
   if (ready != node.ready) ++version_;
   node.ready = ready;
-  const bool lingering = node.state.busy() && !node.ticket;
+  const bool lingering = node.state.busy() && !node.member_rank;
   lingering_count_ += static_cast<int>(lingering) - static_cast<int>(node.lingering);
   node.lingering = lingering;
 }

@@ -3,11 +3,13 @@
 #define PTLAUNCH_LAUNCHER_COORDINATOR_ROSTER_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
@@ -20,34 +22,30 @@ namespace ptlaunch::coordinator {
 struct Node {
   v1::AgentState state;
   std::string peer_address;
-  StreamId stream = 0;  // 0 while it has none.
-  uint64_t arrival = 0;
   absl::Duration heard;
-  absl::Duration expires;
-  // It could start a generation now.
-  bool ready = false;
-  // It has workers, though it is no member of the generation that is under way.
-  bool lingering = false;
-  // Newcomers that claim its static node rank, and wait to learn whether it is alive.
+  // New nodes that claim this node's static node rank, and wait to learn whether this one is alive.
   std::set<StreamId> challengers;
 
-  // Set for the members of the generation that is under way.
-  std::optional<v1::Ticket> ticket;
-  // It has no process of that generation left.
-  bool swept = false;
-  // It was still there after that generation had failed, so losing it explains nothing.
-  bool outlived_failure = false;
-  // It was a member of the generation before, and so goes ahead of spares.
-  bool veteran = false;
+  // Only the Roster changes the fields below, because it indexes or counts them.
+  std::optional<StreamId> stream;
+  uint64_t arrival = 0;
+  absl::Duration expires;
+  // Its node rank, if it is a member of the present generation.
+  std::optional<int> member_rank;
+  // It could start a generation now.
+  bool ready = false;
+  // It is no member of the present generation, but still has workers of an older one.
+  bool lingering = false;
   bool draining = false;
   bool has_verdict = false;
-  // As last counted towards a hang.
-  v1::AgentState::Activity activity = v1::AgentState::ACTIVE;
 
-  AgentId id() const { return state.node().agent_id(); }
-  // "node rank 2 (gpu-07)", or the hostname while it has no rank.
+  AgentId id() const { return IdOf(state); }
+  absl::Duration lease() const { return absl::Milliseconds(state.node().lease_ms()); }
+  // "node rank 2 (gpu-07)", or the hostname while the node has no rank.
   std::string Name() const;
-  // Frees the large parts of `state`, which have been handled by now.
+  // The cause to give if the node's lease ends now.
+  v1::Cause LossAt(absl::Duration now) const;
+  // Frees the large parts of `state`. Call it once they have been handled.
   void DropBulk();
 };
 
@@ -56,23 +54,36 @@ class Roster {
   explicit Roster(const v1::Settings& settings);
 
   Node* Find(AgentId id);
+  const Node* Find(AgentId id) const;
   Node* FindByStream(StreamId stream);
-  Node* FindByStaticRank(int node_rank);
+  std::optional<AgentId> HolderOf(int static_rank) const;
+  std::vector<Node*> Where(const std::function<bool(const Node&)>& holds);
   // Ordered, so that a run can be replayed.
   std::map<AgentId, Node>& nodes() { return nodes_; }
   const std::map<AgentId, Node>& nodes() const { return nodes_; }
+  int size() const { return static_cast<int>(nodes_.size()); }
 
   Node& Add(const v1::AgentState& state);
   void Remove(Node& node);
-  void SetStream(Node& node, StreamId stream);
+  // Call it after each change to the node's `state` too.
+  void SetStream(Node& node, std::optional<StreamId> stream);
+  void SetMember(Node& node, int node_rank);
+  void ClearMembers();
+  void SetDraining(Node& node);
+  void SetHasVerdict(Node& node);
 
   void SetLease(Node& node, absl::Duration expires);
+  void RenewLease(Node& node, absl::Duration expires);
   Node* FindExpired(absl::Duration now);
+  // An overdue node is past its lease, and is kept only because losing it would end the job.
+  void KeepOverdue(Node& node, absl::Duration until);
+  bool IsOverdue(const Node& node) const { return overdue_.contains(node.id()); }
+  bool any_overdue() const { return !overdue_.empty(); }
+  void ExpireOverdue(absl::Duration now);
 
-  // Recomputes `ready`, after a change to the node.
-  void Refresh(Node& node);
   int ready_count() const { return ready_count_; }
   int lingering_count() const { return lingering_count_; }
+  bool all_have_verdict() const { return verdict_count_ == size(); }
   // Rises whenever a node becomes ready or ceases to be.
   uint64_t version() const { return version_; }
 
@@ -80,6 +91,8 @@ class Roster {
   std::string DescribeMissing() const;
 
  private:
+  void Recount(Node& node);
+
   bool static_ranks_;
   std::map<AgentId, Node> nodes_;
   absl::flat_hash_map<StreamId, AgentId> by_stream_;
@@ -88,10 +101,12 @@ class Roster {
   absl::btree_map<int, std::string> vacant_ranks_;
   std::string last_departed_;
   std::set<std::pair<absl::Duration, AgentId>> leases_;
+  std::set<AgentId> overdue_;
   uint64_t arrivals_ = 0;
   uint64_t version_ = 0;
   int ready_count_ = 0;
   int lingering_count_ = 0;
+  int verdict_count_ = 0;
 };
 
 }  // namespace ptlaunch::coordinator

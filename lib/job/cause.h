@@ -1,4 +1,4 @@
-// Exit codes, and which of several causes to blame.
+// Exit codes, and the causes that go with them.
 #ifndef PTLAUNCH_LIB_JOB_CAUSE_H_
 #define PTLAUNCH_LIB_JOB_CAUSE_H_
 
@@ -26,17 +26,13 @@ inline v1::Cause StopRequested() {
   return MakeCause(v1::Cause::STOP_REQUESTED, "a user ran ptlaunch stop");
 }
 
+inline v1::Cause HostWasLost() {
+  return MakeCause(v1::Cause::NODE_LOST, "the node that hosted the coordinator was lost");
+}
+
 inline v1::Cause JobEndedMeanwhile() {
   return MakeCause(v1::Cause::NODE_LOST, "this node was out of contact, and its job has ended");
 }
-
-// Whether `later` explains a failure better than `earlier`, though it was reported after it. When
-// a rank vanishes, its peers raise an error or abort, and their reports can arrive first.
-bool Outranks(const v1::Cause& later, const v1::Cause& earlier);
-
-// Whether the worker's last output says that a peer had gone. A rank that raises an error can take
-// longer to exit than the peers that it takes with it.
-bool LooksLikeVictim(const v1::Cause& cause);
 
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);

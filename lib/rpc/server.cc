@@ -64,7 +64,9 @@ class Server::Service final : public ServiceBase {
   class Stream final : public Reactor {
    public:
     Stream(Service& service, std::string peer_address)
-        : service_(service), id_(++service.last_id_), peer_address_(std::move(peer_address)) {}
+        : service_(service),
+          id_(StreamId{++service.last_id_}),
+          peer_address_(std::move(peer_address)) {}
 
     void Start(Tokens tokens) {
       service_.streams_.emplace(id_, this);
@@ -172,14 +174,14 @@ class Server::Service final : public ServiceBase {
                                     v1::ControlReply* reply) override {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     loop_.Post([this, reactor, reply, request, tokens = TokensOf(*context)] {
-      const StreamId call = ++last_id_;
+      const CallId call{++last_id_};
       calls_[call] = {reactor, reply};
       handlers_.on_command(call, tokens, *request);
     });
     return reactor;
   }
 
-  void Reply(StreamId id, v1::ControlReply reply) {
+  void Reply(CallId id, v1::ControlReply reply) {
     const auto call = calls_.extract(id);
     *call.mapped().second = std::move(reply);
     call.mapped().first->Finish(grpc::Status::OK);
@@ -188,9 +190,9 @@ class Server::Service final : public ServiceBase {
  private:
   EventLoop& loop_;
   Options options_;
-  absl::flat_hash_map<StreamId, std::pair<grpc::ServerUnaryReactor*, v1::ControlReply*>> calls_;
+  absl::flat_hash_map<CallId, std::pair<grpc::ServerUnaryReactor*, v1::ControlReply*>> calls_;
   Handlers handlers_;
-  std::atomic<StreamId> last_id_ = 0;
+  std::atomic<uint64_t> last_id_ = 0;
   absl::flat_hash_map<StreamId, Stream*> streams_;
   std::unique_ptr<grpc::experimental::PassiveListener> listener_;
   std::unique_ptr<grpc::Server> server_;
@@ -207,9 +209,7 @@ void Server::Send(StreamId id, const SplitDirective& directive) {
   if (auto* stream = service_->Find(id)) stream->Send(directive);
 }
 
-void Server::Reply(StreamId call, v1::ControlReply reply) {
-  service_->Reply(call, std::move(reply));
-}
+void Server::Reply(CallId call, v1::ControlReply reply) { service_->Reply(call, std::move(reply)); }
 
 void Server::Close(StreamId id) {
   if (auto* stream = service_->Find(id)) stream->Close();

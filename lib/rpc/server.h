@@ -7,6 +7,7 @@
 #include <string>
 
 #include "lib/job/credentials.h"
+#include "lib/job/ids.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
 #include "lib/rpc/shared_part.h"
@@ -14,9 +15,6 @@
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::rpc {
-
-// Names one stream. It is never 0, and never used twice.
-using StreamId = uint64_t;
 
 // The Coordinator service, over connections that others accept. Its methods are called, and its
 // handlers run, on the loop's thread. It must live as long as the loop runs.
@@ -35,7 +33,7 @@ class Server {
     // Not called for a stream that Close() ended.
     std::function<void(StreamId)> on_closed;
     // Must lead to one Reply().
-    std::function<void(StreamId, Tokens, v1::ControlRequest)> on_command;
+    std::function<void(CallId, Tokens, v1::ControlRequest)> on_command;
   };
 
   Server(EventLoop& loop, Options options, Handlers handlers);
@@ -47,7 +45,7 @@ class Server {
   void Send(StreamId id, const SplitDirective& directive);
   // Ends the stream after its last directive.
   void Close(StreamId id);
-  void Reply(StreamId call, v1::ControlReply reply);
+  void Reply(CallId call, v1::ControlReply reply);
 
  private:
   class Service;

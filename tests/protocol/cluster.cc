@@ -19,7 +19,8 @@ Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool ho
   Agent& agent = agents_.emplace_back(config);
   if (hosts) {
     host_ = &agent;
-    coordinator_.emplace(coordinator::Config{100 + agent.id, agent.id, settings, timeouts});
+    coordinator_.emplace(
+        coordinator::Config{100 + agent.id, AgentId{agent.id}, settings, timeouts});
   }
   Dial(agent);
   Drain();
@@ -32,7 +33,7 @@ void Cluster::Pass(absl::Duration time) {
     if (!paused_) Post(Tick{});
     for (Agent& agent : agents_) {
       Post(agent, Tick{});
-      if (agent.stream == 0) Dial(agent);
+      if (!agent.stream) Dial(agent);
     }
     Drain();
   }
@@ -66,8 +67,8 @@ void Cluster::Succeed(Agent& agent) {
   for (const int local_rank : std::set(agent.running)) EndWorker(agent, {.local_rank = local_rank});
 }
 
-coordinator::StreamId Cluster::Reset(Agent& agent) {
-  const coordinator::StreamId stream = agent.stream;
+StreamId Cluster::Reset(Agent& agent) {
+  const StreamId stream = *agent.stream;
   HangUp(agent);
   Deliver(agent, agent::Disconnected{"reset"});
   return stream;
@@ -101,8 +102,8 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
   };
   std::visit(absl::Overload{
                  [&](const v1::AgentState& state) {
-                   if (agent.stream != 0 && !agent.cut_off)
-                     Post(coordinator::StateReceived{agent.stream, "", state});
+                   if (agent.stream && !agent.cut_off)
+                     Post(coordinator::StateReceived{*agent.stream, "", state});
                  },
                  [&](const v1::Directive::OpenStore& open) {
                    Post(agent, agent::StoreOpened{open.generation(), 1});
@@ -136,10 +137,10 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
 }
 
 void Cluster::CarryOut(const coordinator::Effect& effect) {
-  const auto at_other_end = [this](coordinator::StreamId stream, const agent::Event& event) {
+  const auto at_other_end = [this](StreamId stream, const agent::Event& event) {
     for (Agent& agent : agents_) {
       if (agent.stream != stream || agent.cut_off) continue;
-      if (std::holds_alternative<agent::Disconnected>(event)) agent.stream = 0;
+      if (std::holds_alternative<agent::Disconnected>(event)) agent.stream.reset();
       Post(agent, event);
     }
   };
@@ -161,13 +162,13 @@ void Cluster::Dial(Agent& agent) {
   if (agent.dead) return;
   if (agent.cut_off) return Post(agent, agent::Disconnected{"timed out"});
   if (!coordinator_) return Post(agent, agent::Disconnected{"refused", /*refused=*/true});
-  agent.stream = ++last_stream_;
+  agent.stream = StreamId{++last_stream_};
   Post(agent, agent::Connected{.in_process = &agent == host_});
 }
 
 void Cluster::HangUp(Agent& agent) {
-  const coordinator::StreamId stream = std::exchange(agent.stream, 0);
-  if (!agent.cut_off) Post(coordinator::StreamClosed{stream});
+  const std::optional<StreamId> stream = std::exchange(agent.stream, std::nullopt);
+  if (stream && !agent.cut_off) Post(coordinator::StreamClosed{*stream});
 }
 
 void Cluster::End(Agent& agent) {
@@ -177,7 +178,7 @@ void Cluster::End(Agent& agent) {
   queue_.emplace_back([this] {
     coordinator_.reset();
     for (const Agent& other : agents_) {
-      if (other.stream != 0) CarryOut(coordinator::CloseStream{other.stream});
+      if (other.stream) CarryOut(coordinator::CloseStream{*other.stream});
     }
   });
 }

@@ -25,7 +25,7 @@ class Cluster {
     uint64_t id;
     int nproc;
     agent::AgentCore core;
-    coordinator::StreamId stream = 0;
+    std::optional<StreamId> stream;
     // Messages to and from it are lost, and it cannot dial.
     bool cut_off = false;
     bool dead = false;
@@ -55,7 +55,7 @@ class Cluster {
   void EndWorker(Agent& agent, const agent::WorkerExited& exited);
   void Succeed(Agent& agent);
   // Both ends learn that the stream has closed. Returns its id.
-  coordinator::StreamId Reset(Agent& agent);
+  StreamId Reset(Agent& agent);
   void Crash(Agent& agent);
   void DeliverToCoordinator(const coordinator::Event& event);
 
@@ -79,7 +79,7 @@ class Cluster {
   std::optional<coordinator::CoordinatorCore> coordinator_;
   bool paused_ = false;
   std::vector<coordinator::Event> backlog_;
-  coordinator::StreamId last_stream_ = 0;
+  uint64_t last_stream_ = 0;
   std::deque<std::function<void()>> queue_;
 };
 

@@ -136,7 +136,7 @@ TEST_F(Protocol, ADuplicateCannotTakeTheRankOfANodeThatIsDiallingAgain) {
 
 TEST_F(Protocol, AnOldStreamsLateCloseAndStateChangeNothing) {
   auto [a, b] = StartPair(1);
-  const coordinator::StreamId old_stream = Reset(b);
+  const StreamId old_stream = Reset(b);
   Pass(Seconds(1));
   v1::AgentState stale;
   stale.set_sequence(1);

@@ -12,8 +12,6 @@
 namespace ptlaunch::sim {
 namespace {
 
-using coordinator::StreamId;
-
 // The longest tick that the cores count in full.
 constexpr Duration kTick = Milliseconds(400);
 constexpr uint64_t kOwnerKey = 1 << 30;
@@ -218,7 +216,8 @@ void World::StartDaemon() {
 void World::StartHub(Node* host) {
   coordinator::HubConfig config{.id = ++hub_number_, .owner_key = kOwnerKey};
   if (host != nullptr)
-    config.job = {.coordinator_id = hub_number_, .host = host->id(), .settings = settings_};
+    config.job = {
+        .coordinator_id = hub_number_, .host = AgentId{host->id()}, .settings = settings_};
   hub_.emplace(config);
   hub_process_ = host != nullptr ? &host->process : &daemons_.emplace_back(timeline_);
   referee_.CoordinatorStarted();
@@ -299,7 +298,7 @@ void World::EndHub(bool silently, bool by_fault) {
 
 void World::RunCommand(v1::ControlRequest::Action action, const Node& about) {
   if (!hub_) return;
-  coordinator::Command command{StreamId{++last_id_}};
+  coordinator::Command command{CallId{++last_id_}};
   command.request.set_action(action);
   command.request.set_key(kOwnerKey);
   command.request.set_node(about.facts.hostname());

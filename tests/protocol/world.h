@@ -45,7 +45,7 @@ struct Node {
 };
 
 struct Stream {
-  coordinator::StreamId id;
+  StreamId id;
   Node& node;
   Wire<v1::AgentState> up;
   Wire<v1::Directive> down;
@@ -114,10 +114,10 @@ class World {
   uint64_t hub_number_ = 0;
   Process* hub_process_ = nullptr;
   Node* host_ = nullptr;
-  std::map<coordinator::StreamId, Stream*> open_at_hub_;
+  std::map<StreamId, Stream*> open_at_hub_;
   // The stream of each node's newest state.
-  std::map<uint64_t, coordinator::StreamId> newest_stream_;
-  std::set<coordinator::StreamId> calls_;
+  std::map<uint64_t, StreamId> newest_stream_;
+  std::set<CallId> calls_;
 };
 
 }  // namespace ptlaunch::sim

@@ -1,0 +1,85 @@
+#include "launcher/coordinator/generation.h"
+
+#include <utility>
+
+#include "lib/job/history.h"
+
+namespace ptlaunch::coordinator {
+
+using v1::AgentState;
+
+Generation::Generation(absl::Duration now, v1::Ticket shared,
+                       std::optional<v1::Directive::OpenStore> open_store)
+    : shared_(std::move(shared)),
+      began_(now),
+      open_store_(std::move(open_store)),
+      exited_(shared_.world_size()) {
+  activity_counts_[AgentState::ACTIVE] = size();
+}
+
+Generation::Stage Generation::stage() const {
+  if (open_store_) return Stage::kOpeningStore;
+  return blame_.cause() ? Stage::kStopping : Stage::kRunning;
+}
+
+void Generation::RemoveMember(const AgentState& last) {
+  MarkEnded(members_.at(IdOf(last)), last);
+  members_.erase(IdOf(last));
+}
+
+void Generation::TakeStorePort(const AgentState& state) {
+  if (state.store_generation() == number() && member(IdOf(state)).ticket.node_rank() == 0)
+    store_port_ = state.store_port();
+}
+
+void Generation::Start() {
+  open_store_.reset();
+  for (auto& [id, member] : members_) member.ticket.set_store_port(*store_port_);
+}
+
+void Generation::TakeReport(absl::Duration now, const AgentState& state) {
+  Member& member = members_.at(IdOf(state));
+  blame_.NoteAlive(IdOf(state));
+  --activity_counts_[std::exchange(member.activity, state.activity())];
+  ++activity_counts_[member.activity];
+  exchanges_.Update(now, state, member.ticket);
+  for (const int rank : state.exited_ranks()) MarkExited(rank);
+  if (!state.busy()) MarkEnded(member, state);
+}
+
+void Generation::ExpireExchanges(absl::Duration now) {
+  exchanges_.Expire(now);
+  // A worker that waited for an exited rank would be killed before it had saved its state.
+  if (stage() == Stage::kStopping) exchanges_.FailWhereExited(now, exited_);
+}
+
+void Generation::MarkEnded(Member& member, const AgentState& state) {
+  if (std::exchange(member.ended, true)) return;
+  ++ended_count_;
+  for (int64_t i = 0; i < state.node().nproc(); ++i) MarkExited(member.ticket.base_rank() + i);
+  if (state.generation() != number()) return;
+  if (state.succeeded()) ++succeeded_count_;
+  stopped_ranks_ += state.stopped_workers();
+  failed_ranks_ += state.failed_workers();
+  blame_.NoteEvidence(state.failure());
+}
+
+void Generation::MarkExited(int64_t rank) {
+  if (rank >= 0 && rank < std::ssize(exited_)) exited_[rank] = true;
+}
+
+// Once any worker sends heartbeats, only heartbeats count as progress. Before that, output does.
+bool Generation::LooksHung() const {
+  const auto& counts = activity_counts_;
+  if (stage() != Stage::kRunning || counts[AgentState::BEATING] > 0) return false;
+  return heartbeats_stopped() || (counts[AgentState::ACTIVE] == 0 && counts[AgentState::QUIET] > 0);
+}
+
+v1::Generation Generation::Summary() const {
+  v1::Generation entry = StartOf(shared_);
+  entry.set_stopped_ranks(stopped_ranks_);
+  entry.set_failed_ranks(failed_ranks_);
+  return entry;
+}
+
+}  // namespace ptlaunch::coordinator

@@ -1,0 +1,91 @@
+// One generation as the coordinator sees it: the members, what they have reported, their exchanges,
+// and who is to blame. It is destroyed when the job moves on, so nothing in it needs a reset.
+#ifndef PTLAUNCH_LAUNCHER_COORDINATOR_GENERATION_H_
+#define PTLAUNCH_LAUNCHER_COORDINATOR_GENERATION_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/time/time.h"
+#include "launcher/coordinator/exchanges.h"
+#include "lib/job/blame.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::coordinator {
+
+class Generation {
+ public:
+  enum class Stage : uint8_t { kOpeningStore, kRunning, kStopping };
+
+  struct Member {
+    v1::Ticket ticket;
+    // The node has no process of this generation left.
+    bool ended = false;
+    v1::AgentState::Activity activity = v1::AgentState::ACTIVE;
+  };
+
+  // `shared` is any ticket of the generation. With `open_store`, no worker has started yet. Without
+  // it, an earlier coordinator has started the generation.
+  Generation(absl::Duration now, v1::Ticket shared,
+             std::optional<v1::Directive::OpenStore> open_store);
+
+  Stage stage() const;
+  const v1::Ticket& shared() const { return shared_; }
+  int64_t number() const { return shared_.generation(); }
+  int size() const { return shared_.node_count(); }
+  absl::Duration began() const { return began_; }
+  Blame& blame() { return blame_; }
+  const Blame& blame() const { return blame_; }
+  Exchanges& exchanges() { return exchanges_; }
+  const Exchanges& exchanges() const { return exchanges_; }
+
+  void AddMember(AgentId id, v1::Ticket ticket) { members_[id] = {std::move(ticket)}; }
+  const Member& member(AgentId id) const { return members_.at(id); }
+  // The member has left or was lost. `last` is its last state.
+  void RemoveMember(const v1::AgentState& last);
+  // Counts as ended so many members that never reported to this coordinator.
+  void WriteOff(int members) { ended_count_ += members; }
+
+  // Before the start, node rank 0 opens the store and reports its port.
+  const v1::Directive::OpenStore& open_store() const { return *open_store_; }
+  void TakeStorePort(const v1::AgentState& state);
+  bool store_is_open() const { return store_port_.has_value(); }
+  void Start();
+
+  // Takes all but the failures from a member's state, which must be about this generation.
+  void TakeReport(absl::Duration now, const v1::AgentState& state);
+  void ExpireExchanges(absl::Duration now);
+
+  int ended_count() const { return ended_count_; }
+  bool all_ended() const { return ended_count_ == size(); }
+  bool succeeded() const { return succeeded_count_ == size(); }
+  bool LooksHung() const;
+  bool heartbeats_stopped() const { return activity_counts_[v1::AgentState::BEATS_STOPPED] > 0; }
+  // Its entry in the history, without the time and the cause of its end.
+  v1::Generation Summary() const;
+
+ private:
+  void MarkEnded(Member& member, const v1::AgentState& state);
+  void MarkExited(int64_t rank);
+
+  v1::Ticket shared_;
+  absl::Duration began_;
+  std::optional<v1::Directive::OpenStore> open_store_;
+  std::optional<int> store_port_;
+  absl::flat_hash_map<AgentId, Member> members_;
+  std::array<int, v1::AgentState::Activity_ARRAYSIZE> activity_counts_{};
+  int ended_count_ = 0;
+  int succeeded_count_ = 0;
+  int stopped_ranks_ = 0;
+  int failed_ranks_ = 0;
+  std::vector<bool> exited_;  // By rank.
+  Exchanges exchanges_;
+  Blame blame_;
+};
+
+}  // namespace ptlaunch::coordinator
+
+#endif  // PTLAUNCH_LAUNCHER_COORDINATOR_GENERATION_H_

@@ -1,0 +1,70 @@
+// All that a coordinator knows about one job. CoordinatorCore changes it. Admission, the directives
+// and the status are pure functions of it.
+#ifndef PTLAUNCH_LAUNCHER_COORDINATOR_JOB_STATE_H_
+#define PTLAUNCH_LAUNCHER_COORDINATOR_JOB_STATE_H_
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "launcher/coordinator/announcement.h"
+#include "launcher/coordinator/config.h"
+#include "launcher/coordinator/formation.h"
+#include "launcher/coordinator/generation.h"
+#include "launcher/coordinator/recovery.h"
+#include "launcher/coordinator/restart_policy.h"
+#include "launcher/coordinator/roster.h"
+#include "launcher/coordinator/run_record.h"
+#include "launcher/coordinator/survey.h"
+
+namespace ptlaunch::coordinator {
+
+// docs/architecture.md has the diagram.
+enum class Phase : uint8_t { kForming, kOpeningStore, kRunning, kStopping, kRecovering, kFinished };
+
+struct JobState {
+  struct Outcome {
+    bool succeeded = false;
+    Announcement verdict;
+  };
+
+  explicit JobState(Config given)
+      : config(std::move(given)),
+        roster(config.settings),
+        formation(config),
+        restarts(config.settings.max_restarts(), config.timeouts.backoff),
+        run(config.coordinator_id) {}
+
+  Phase phase() const {
+    if (outcome) return Phase::kFinished;
+    if (recovery) return Phase::kRecovering;
+    if (!generation) return Phase::kForming;
+    if (generation->stage() == Generation::Stage::kOpeningStore) return Phase::kOpeningStore;
+    return workers_running() ? Phase::kRunning : Phase::kStopping;
+  }
+  // These three also hold during a recovery.
+  bool workers_running() const { return At(Generation::Stage::kRunning); }
+  bool workers_stopping() const { return At(Generation::Stage::kStopping); }
+  bool has_workers() const { return workers_running() || workers_stopping(); }
+  bool embedded() const { return config.host.has_value(); }
+
+  Config config;
+  Roster roster;
+  Formation formation;
+  RestartPolicy restarts;
+  RunRecord run;
+  // Unset between generations. The job's last generation stays, for the status.
+  std::optional<Generation> generation;
+  std::optional<Recovery> recovery;
+  std::optional<Survey> survey;
+  std::optional<Outcome> outcome;
+
+ private:
+  bool At(Generation::Stage stage) const {
+    return !outcome && generation && generation->stage() == stage;
+  }
+};
+
+}  // namespace ptlaunch::coordinator
+
+#endif  // PTLAUNCH_LAUNCHER_COORDINATOR_JOB_STATE_H_
