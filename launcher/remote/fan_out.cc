@@ -7,13 +7,13 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <utility>
 
+#include "absl/functional/overload.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "launcher/remote/fan_out_core.h"
 #include "launcher/remote/line_merger.h"
 #include "launcher/remote/start.h"
 #include "lib/job/cause.h"
@@ -22,13 +22,6 @@
 
 namespace ptlaunch::remote {
 namespace {
-
-constexpr absl::Duration kPulse = absl::Milliseconds(500);
-// After the job's end, for the other nodes' last output, and then for their clean-up.
-constexpr absl::Duration kLinger = absl::Seconds(5);
-constexpr absl::Duration kCleanUp = absl::Seconds(5);
-// Longer than ssh may take to connect, so that a host that is down is not called slow first.
-constexpr absl::Duration kSlowLogin = absl::Seconds(10);
 
 Fd BlockSignals(const Job& job) {
   std::vector<int> handled = job.stop_signals;
@@ -41,31 +34,44 @@ Fd BlockSignals(const Job& job) {
   return Fd(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
 }
 
+FanOutConfig ConfigFor(const Job& job, const std::vector<Launch>& launches, int width) {
+  FanOutConfig config{.width = width,
+                      .external_coordinator = job.rendezvous.standalone_coordinator,
+                      .stop_signals = job.stop_signals,
+                      .grace = job.timeouts.grace,
+                      .login_timeout = job.timeouts.login};
+  for (const Launch& launch : launches) {
+    config.links.push_back(
+        {launch.name, launch.arguments[0], launch.start.is_host(), launch.is_login});
+  }
+  return config;
+}
+
+// Connects a FanOutCore to processes, pipes, signals and the clock.
 class Supervisor {
  public:
   Supervisor(const Job& job, std::vector<Launch> launches, int width)
       : job_(job),
-        width_(width),
+        core_(ConfigFor(job, launches, width)),
         signals_(BlockSignals(job)),
         open_files_(RaiseOpenFileLimit()),
         merger_(launches.front().start.marker()),
         signal_watch_(loop_, signals_.get(), [this] { ReadSignals(); }),
         pulse_(loop_,
                [this] {
-                 SendToAll(0);
-                 WatchLogins();
-                 pulse_.Start(kPulse);
+                 Handle(Pulse{});
+                 pulse_.Start(kPulseInterval);
                }),
-        hang_up_(loop_, [this] { HangUp(); }),
-        give_up_(loop_, [this] { GiveUp(); }) {
+        hang_up_(loop_, [this] { Handle(HangUpDue{}); }),
+        give_up_(loop_, [this] { Handle(GiveUpDue{}); }) {
     for (Launch& launch : launches) links_.push_back({std::move(launch)});
   }
 
   int Run() {
-    StartMore();
-    pulse_.Start(kPulse);
+    Handle(Begin{});
+    pulse_.Start(kPulseInterval);
     loop_.Run();
-    return exit_code_.value_or(kExitLauncherFailed);
+    return exit_code_;
   }
 
  private:
@@ -78,22 +84,52 @@ class Supervisor {
     Launch launch;
     pid_t pid = 0;
     std::vector<Input> inputs;
-    bool started = false;
-    // Counted in pulses, so time in which this process was suspended is not held against the host.
-    absl::Duration waited;
   };
 
-  void StartMore() {
-    while (!exit_code_ && launched_ < links_.size() && connecting_ < width_) {
-      Link& link = links_[launched_++];
-      if (const absl::Status status = Start(link); !status.ok())
-        Fail(kExitLauncherFailed,
-             absl::StrCat("cannot reach ", link.launch.name, ": ", status.message()));
-    }
-    if (running_ == 0) merger_.Drain([this] { loop_.Stop(); });
+  // May be called from the merger's thread.
+  void Post(Event event) {
+    loop_.Post([this, event = std::move(event)] { Handle(event); });
   }
 
-  absl::Status Start(Link& link) {
+  void Handle(const Event& event) {
+    const auto carry_out = absl::Overload{
+        [this](StartLink& start) {
+          if (const absl::Status status = Start(start.link); !status.ok())
+            Post(SpawnFailed{start.link, std::string(status.message())});
+        },
+        [this](Announce& announce) { merger_.Say(std::move(announce.text)); },
+        [this](SignalNodes& send) { SendToAll(send.signal); },
+        [this](HangUpAfter& timer) { hang_up_.Start(timer.delay); },
+        [this](GiveUpAfter& timer) { give_up_.Start(timer.delay); },
+        [this](CloseInputs&) {
+          for (Link& link : links_) link.inputs.clear();
+        },
+        [this](TerminateLink& terminate) { Signal(links_[terminate.link], SIGTERM); },
+        [this](KillLinks& kill) {
+          Do(kill.after_output, [this] {
+            for (const Link& link : links_) Signal(link, SIGKILL);
+          });
+        },
+        [this](Exit& exit) {
+          exit_code_ = exit.code;
+          Do(exit.after_output, [this] { loop_.Stop(); });
+        },
+    };
+    for (Effect& effect : core_.Handle(event)) std::visit(carry_out, effect);
+  }
+
+  // With `after_output`, the task waits until all that the pipes hold by now has been copied.
+  void Do(bool after_output, Task task) {
+    if (!after_output) return task();
+    merger_.Drain([this, task = std::move(task)]() mutable { loop_.Post(std::move(task)); });
+  }
+
+  static void Signal(const Link& link, int signal) {
+    if (link.pid != 0) kill(link.pid, signal);
+  }
+
+  absl::Status Start(int index) {
+    Link& link = links_[index];
     std::array<absl::StatusOr<Pipe>, 3> pipes = {MakePipe(), MakePipe(), MakePipe()};
     for (const auto& pipe : pipes) {
       if (!pipe.ok()) return pipe.status();
@@ -106,7 +142,7 @@ class Supervisor {
         .arguments = link.launch.arguments,
         .stdio = {in->read.get(), out->write.get(), err->write.get()},
         .open_files = open_files_,
-        // Killed, ssh and srun could not tell the far end. The end of their input does.
+        // A killed ssh or srun could not tell the nodes to stop. The end of its input tells them.
         .dies_with_parent = false};
     for (const auto& [name, value] : job_.environment)
       if (!link.launch.hidden_variables.contains(name))
@@ -116,10 +152,10 @@ class Supervisor {
     link.pid = child->pid;
     AddInput(link, std::move(in->write));
     for (Pipe& pipe : link.launch.more_inputs) AddInput(link, std::move(pipe.write));
-    ++connecting_;
-    ++running_;
-    const auto on_marker = [this, &link](std::string word) {
-      loop_.Post([this, &link, word = std::move(word)] { OnMarker(link, word); });
+    const auto on_marker = [this, index](std::string_view word) {
+      int code = 0;
+      const bool has_code = absl::ConsumePrefix(&word, kExit) && absl::SimpleAtoi(word, &code);
+      Post(has_code ? Event(NodeReportedCode{index, code}) : NodeStarted{index});
     };
     merger_.Add(std::move(out->read), STDOUT_FILENO, on_marker);
     merger_.Add(std::move(err->read), STDERR_FILENO, on_marker);
@@ -145,69 +181,9 @@ class Supervisor {
     }
   }
 
-  static bool IsConnecting(const Link& link) { return link.pid != 0 && !link.started; }
-
-  // A slow login on a host that does not hold the coordinator.
-  static bool IsStraggler(const Link& link) {
-    return IsConnecting(link) && link.waited >= kSlowLogin && !link.launch.start.is_host();
-  }
-
-  // Whether the job may be running, or may fail by itself, while this login hangs.
-  bool CanDoWithout(const Link& link) const {
-    return IsStraggler(link) && std::ranges::any_of(links_, [](const Link& other) {
-             return other.started && other.pid != 0;
-           });
-  }
-
-  bool IsStarting() const {
-    return std::ranges::any_of(
-        links_, [this](const Link& link) { return IsConnecting(link) && !CanDoWithout(link); });
-  }
-
-  // ssh has no limit for a shell that hangs in its start-up files or on its home folder.
-  void WatchLogins() {
-    if (exit_code_ || connecting_ == 0) return;
-    constexpr std::string_view kAdvice = "; is its shell stuck, as in ~/.bashrc?";
-    const absl::Duration limit = std::max(job_.timeouts.login, kSlowLogin);
-    std::vector<std::string_view> slow;
-    for (Link& link : links_) {
-      if (!link.launch.is_login || !IsConnecting(link)) continue;
-      link.waited += kPulse;
-      if (link.waited >= limit && !CanDoWithout(link)) {
-        Fail(kExitRendezvousTimedOut,
-             absl::StrCat("job failed: gave up after ", InSeconds(limit),
-                          " waiting for the login on ", link.launch.name, kAdvice));
-        return;
-      }
-      if (link.waited == kSlowLogin) slow.push_back(link.launch.name);
-    }
-    if (slow.empty()) return;
-    merger_.Say(Printable(absl::StrCat("waiting for the login on ", absl::StrJoin(slow, ", "), " (",
-                                       InSeconds(kSlowLogin), " so far)", kAdvice)));
-  }
-
-  void OnMarker(Link& link, std::string_view word) {
-    if (int code = 0;
-        absl::ConsumePrefix(&word, kExit) && absl::SimpleAtoi(word, &code) && !exit_code_) {
-      exit_code_ = code;
-      // A node that failed its checks never joined, so nothing else will end the others.
-      hang_up_.Start(link.started && !IsStarting() ? kLinger : absl::ZeroDuration());
-    }
-    if (!std::exchange(link.started, true)) --connecting_;
-    if (link.pid != 0) StartMore();
-  }
-
   void ReadSignals() {
     for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) == sizeof(info);) {
-      const auto signal = static_cast<int>(info.ssi_signo);
-      if (signal == SIGCHLD) continue;
-      SendToAll(signal);
-      if (!std::ranges::contains(job_.stop_signals, signal)) continue;
-      stop_signal_ = signal;
-      if (IsStarting())
-        Fail(kExitSignalBase + signal,
-             absl::StrCat("stopped: got ", SignalName(signal), " while the nodes were starting"));
-      if (!exit_code_) hang_up_.Start(job_.timeouts.grace + (2 * kLinger));
+      if (info.ssi_signo != SIGCHLD) Handle(Signalled{static_cast<int>(info.ssi_signo)});
     }
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -215,79 +191,22 @@ class Supervisor {
       if (link == links_.end()) continue;
       link->pid = 0;
       link->inputs.clear();
-      const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
-      // Its last markers may still be in the pipe.
-      merger_.Drain(
-          [this, link, code] { loop_.Post([this, link, code] { OnExit(*link, code); }); });
+      const LinkEnded ended{
+          static_cast<int>(link - links_.begin()),
+          WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status)};
+      Handle(LinkReaped{ended.link});
+      Do(/*after_output=*/true, [this, ended] { Handle(ended); });
     }
-  }
-
-  void OnExit(Link& link, int code) {
-    constexpr int kSshFailed = 255;
-    const std::string& name = link.launch.name;
-    --running_;
-    const bool decides =
-        link.launch.start.is_host() || running_ == std::ranges::count_if(links_, IsStraggler);
-    if (!link.started) {
-      Fail(code == kSshFailed || code == 0 ? kExitNodeLost : code,
-           absl::StrCat(
-               "job failed: cannot start ptlaunch on ", name, ": ", link.launch.arguments[0],
-               " exited with code ", code,
-               code == kExitNotFound ? "; it must be installed at the same path there" : ""));
-    } else if (decides && stop_signal_) {
-      Fail(kExitSignalBase + *stop_signal_,
-           absl::StrCat("stopped: got ", SignalName(*stop_signal_)));
-    } else if (decides && job_.rendezvous.standalone_coordinator && code != kSshFailed) {
-      if (!exit_code_) exit_code_ = code;
-      HangUp();
-    } else if (decides) {
-      Fail(kExitNodeLost, absl::StrCat("job failed: lost ", name, " before the job had ended"));
-    } else if (code == kSshFailed && !exit_code_) {
-      merger_.Say(absl::StrCat("lost the connection to ", name));
-    }
-    StartMore();
-  }
-
-  void Fail(int code, const std::string& message) {
-    if (exit_code_) return;
-    exit_code_ = code;
-    merger_.Say(Printable(message));
-    HangUp();
-  }
-
-  void HangUp() {
-    for (Link& link : links_) {
-      link.inputs.clear();
-      if (link.pid != 0 && !link.started) kill(link.pid, SIGTERM);
-    }
-    give_up_.Start(kCleanUp);
-  }
-
-  void GiveUp() {
-    const auto kill_all = [this] {
-      for (const Link& link : links_) {
-        if (link.pid != 0) kill(link.pid, SIGKILL);
-      }
-    };
-    // A slow reader may be all that holds a link up. It gets its output, unless the user said stop.
-    if (!stop_signal_) return merger_.Drain([this, kill_all] { loop_.Post(kill_all); });
-    kill_all();
-    if (!exit_code_) exit_code_ = kExitSignalBase + *stop_signal_;
-    loop_.Stop();
   }
 
   const Job& job_;
-  int width_;
+  FanOutCore core_;
   Fd signals_;
   rlimit open_files_;
   EventLoop loop_;
   LineMerger merger_;
   std::vector<Link> links_;
-  size_t launched_ = 0;
-  int connecting_ = 0;
-  int running_ = 0;
-  std::optional<int> exit_code_;
-  std::optional<int> stop_signal_;
+  int exit_code_ = kExitLauncherFailed;
 
   ReadWatch signal_watch_;
   Timer pulse_;

@@ -25,9 +25,9 @@ struct Launch {
   bool is_login = false;
 };
 
-// Starts the launches, at most `width` before their nodes answer. It merges their output, passes
-// signals on, and ends the process with the job's exit code. The nodes end when it does, however it
-// does.
+// Starts the launches, with at most `width` of them connecting at a time. Merges their output,
+// passes signals on, and ends this process with the job's exit code. The nodes end when this
+// process ends, even if it is killed.
 [[noreturn]] void FanOut(const Job& job, std::vector<Launch> launches, int width);
 
 }  // namespace ptlaunch::remote

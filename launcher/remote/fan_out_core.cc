@@ -1,0 +1,180 @@
+#include "launcher/remote/fan_out_core.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lib/job/cause.h"
+#include "lib/os/signals.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::remote {
+namespace {
+
+// After the job's end, the other nodes get this long for their last output, and then for clean-up.
+constexpr absl::Duration kLinger = absl::Seconds(5);
+constexpr absl::Duration kCleanUp = absl::Seconds(5);
+// Longer than ssh may take to connect, so that a machine that is down is not called slow first.
+constexpr absl::Duration kSlowLogin = absl::Seconds(10);
+// The exit code with which ssh reports a failure of its own.
+constexpr int kSshFailed = 255;
+
+}  // namespace
+
+bool FanOutCore::Link::straggling() const {
+  return connecting() && waited >= kSlowLogin && !config.hosts_coordinator;
+}
+
+FanOutCore::FanOutCore(FanOutConfig config) : config_(std::move(config)) {
+  for (LinkConfig& link : std::exchange(config_.links, {})) links_.push_back({std::move(link)});
+}
+
+std::vector<Effect> FanOutCore::Handle(const Event& event) {
+  std::visit([this](const auto& alternative) { On(alternative); }, event);
+  return std::exchange(effects_, {});
+}
+
+void FanOutCore::On(const Pulse&) {
+  effects_.emplace_back(SignalNodes{0});
+  if (!exit_code_) WatchLogins();
+}
+
+void FanOutCore::On(const Signalled& signalled) {
+  const int signal = signalled.signal;
+  effects_.emplace_back(SignalNodes{signal});
+  if (!std::ranges::contains(config_.stop_signals, signal)) return;
+  stop_signal_ = signal;
+  if (IsStarting())
+    Fail(kExitSignalBase + signal,
+         absl::StrCat("stopped: got ", SignalName(signal), " while the nodes were starting"));
+  if (!exit_code_) effects_.emplace_back(HangUpAfter{config_.grace + (2 * kLinger)});
+}
+
+void FanOutCore::On(const SpawnFailed& failed) {
+  Link& link = links_[failed.link];
+  link.process = Process::kEnded;
+  Fail(kExitLauncherFailed, absl::StrCat("cannot reach ", link.config.name, ": ", failed.error));
+  StartMore();
+}
+
+void FanOutCore::On(const NodeStarted& started) {
+  Link& link = links_[started.link];
+  link.answered = true;
+  if (link.process == Process::kAlive) StartMore();
+}
+
+void FanOutCore::On(const NodeReportedCode& reported) {
+  if (!exit_code_) {
+    exit_code_ = reported.code;
+    // A node that failed its checks never joined the job, so no coordinator will end the others.
+    const bool others_end = links_[reported.link].answered && !IsStarting();
+    effects_.emplace_back(HangUpAfter{others_end ? kLinger : absl::ZeroDuration()});
+  }
+  On(NodeStarted{reported.link});
+}
+
+void FanOutCore::On(const LinkEnded& ended) {
+  Link& link = links_[ended.link];
+  const int code = ended.code;
+  link.process = Process::kEnded;
+  if (!link.answered) {
+    Fail(
+        code == kSshFailed || code == 0 ? kExitNodeLost : code,
+        absl::StrCat("job failed: cannot start ptlaunch on ", link.config.name, ": ",
+                     link.config.program, " exited with code ", code,
+                     code == kExitNotFound ? "; it must be installed at the same path there" : ""));
+  } else if (link.config.hosts_coordinator || OnlyStragglersRun()) {
+    Conclude(ended);
+  } else if (code == kSshFailed && !exit_code_) {
+    effects_.emplace_back(Announce{absl::StrCat("lost the connection to ", link.config.name)});
+  }
+  StartMore();
+}
+
+void FanOutCore::On(const GiveUpDue&) {
+  // A slow reader may be all that holds a link up. It gets its output, unless the user said stop.
+  effects_.emplace_back(KillLinks{.after_output = !stop_signal_});
+  if (stop_signal_)
+    effects_.emplace_back(Exit{exit_code_.value_or(kExitSignalBase + *stop_signal_)});
+}
+
+void FanOutCore::StartMore() {
+  auto connecting = std::ranges::count_if(
+      links_, [](const Link& link) { return link.running() && !link.answered; });
+  for (; !exit_code_ && launched_ < std::ssize(links_) && connecting < config_.width;
+       ++connecting) {
+    links_[launched_].process = Process::kAlive;
+    effects_.emplace_back(StartLink{launched_++});
+  }
+  if (std::ranges::none_of(links_, &Link::running))
+    effects_.emplace_back(Exit{exit_code_.value_or(kExitLauncherFailed), /*after_output=*/true});
+}
+
+// ssh has no time limit for a shell that hangs in its start-up files or on its home folder.
+void FanOutCore::WatchLogins() {
+  constexpr std::string_view kAdvice = "; is its shell stuck, as in ~/.bashrc?";
+  const absl::Duration limit = std::max(config_.login_timeout, kSlowLogin);
+  std::vector<std::string_view> slow;
+  for (Link& link : links_) {
+    if (!link.config.is_login || !link.connecting()) continue;
+    link.waited += kPulseInterval;
+    if (link.waited >= limit && !CanRunWhileItHangs(link)) {
+      return Fail(kExitRendezvousTimedOut,
+                  absl::StrCat("job failed: gave up after ", InSeconds(limit),
+                               " waiting for the login on ", link.config.name, kAdvice));
+    }
+    if (link.waited == kSlowLogin) slow.push_back(link.config.name);
+  }
+  if (slow.empty()) return;
+  effects_.emplace_back(
+      Announce{Printable(absl::StrCat("waiting for the login on ", absl::StrJoin(slow, ", "), " (",
+                                      InSeconds(kSlowLogin), " so far)", kAdvice))});
+}
+
+// While another node is up, the job either runs without this link, or times out by itself.
+bool FanOutCore::CanRunWhileItHangs(const Link& link) const {
+  return link.straggling() && std::ranges::any_of(links_, [](const Link& other) {
+           return other.answered && other.process == Process::kAlive;
+         });
+}
+
+bool FanOutCore::IsStarting() const {
+  return std::ranges::any_of(
+      links_, [this](const Link& link) { return link.connecting() && !CanRunWhileItHangs(link); });
+}
+
+bool FanOutCore::OnlyStragglersRun() const {
+  return std::ranges::all_of(links_,
+                             [](const Link& link) { return !link.running() || link.straggling(); });
+}
+
+// The job cannot go on without the link that ended `last`.
+void FanOutCore::Conclude(const LinkEnded& last) {
+  if (stop_signal_) {
+    Fail(kExitSignalBase + *stop_signal_, absl::StrCat("stopped: got ", SignalName(*stop_signal_)));
+  } else if (config_.external_coordinator && last.code != kSshFailed) {
+    if (!exit_code_) exit_code_ = last.code;
+    HangUp();
+  } else {
+    Fail(kExitNodeLost, absl::StrCat("job failed: lost ", links_[last.link].config.name,
+                                     " before the job had ended"));
+  }
+}
+
+void FanOutCore::Fail(int code, const std::string& message) {
+  if (exit_code_) return;
+  exit_code_ = code;
+  effects_.emplace_back(Announce{Printable(message)});
+  HangUp();
+}
+
+void FanOutCore::HangUp() {
+  effects_.emplace_back(CloseInputs{});
+  for (int i = 0; i < std::ssize(links_); ++i) {
+    if (links_[i].connecting()) effects_.emplace_back(TerminateLink{i});
+  }
+  effects_.emplace_back(GiveUpAfter{kCleanUp});
+}
+
+}  // namespace ptlaunch::remote

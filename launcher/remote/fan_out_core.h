@@ -1,0 +1,155 @@
+// The decisions of a launcher that starts a job's nodes through ssh or srun. A "link" is one ssh or
+// srun process. The core does no I/O and reads no clock.
+
+#ifndef LAUNCHER_REMOTE_FAN_OUT_CORE_H_
+#define LAUNCHER_REMOTE_FAN_OUT_CORE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace ptlaunch::remote {
+
+inline constexpr absl::Duration kPulseInterval = absl::Milliseconds(500);
+
+struct LinkConfig {
+  std::string name;     // For messages.
+  std::string program;  // For messages.
+  bool hosts_coordinator = false;
+  // A login should be quick, while srun may queue for as long as it takes.
+  bool is_login = false;
+};
+
+struct FanOutConfig {
+  std::vector<LinkConfig> links;
+  // How many links may be connecting at a time.
+  int width = 1;
+  bool external_coordinator = false;
+  std::vector<int> stop_signals;
+  absl::Duration grace;
+  absl::Duration login_timeout;
+};
+
+// Events. A link is named by its index in FanOutConfig::links.
+struct Begin {};
+// Sent every kPulseInterval.
+struct Pulse {};
+struct Signalled {
+  int signal = 0;
+};
+struct SpawnFailed {
+  int link = 0;
+  std::string error;
+};
+// A node has passed its checks.
+struct NodeStarted {
+  int link = 0;
+};
+// A node has failed its checks, or knows the job's exit code.
+struct NodeReportedCode {
+  int link = 0;
+  int code = 0;
+};
+// The link's process has exited. The last reports of its nodes may still be in its pipes.
+struct LinkReaped {
+  int link = 0;
+};
+// Follows LinkReaped once the pipes have been read.
+struct LinkEnded {
+  int link = 0;
+  int code = 0;
+};
+struct HangUpDue {};
+struct GiveUpDue {};
+using Event = std::variant<Begin, Pulse, Signalled, SpawnFailed, NodeStarted, NodeReportedCode,
+                           LinkReaped, LinkEnded, HangUpDue, GiveUpDue>;
+
+// Effects.
+struct StartLink {
+  int link = 0;
+};
+struct Announce {
+  std::string text;
+};
+// Signal 0 only shows the nodes that the launcher is alive.
+struct SignalNodes {
+  int signal = 0;
+};
+// These two ask for one HangUpDue or GiveUpDue, in place of any that was asked for before.
+struct HangUpAfter {
+  absl::Duration delay;
+};
+struct GiveUpAfter {
+  absl::Duration delay;
+};
+// Closes every link's input, at which the nodes kill their workers.
+struct CloseInputs {};
+struct TerminateLink {
+  int link = 0;
+};
+struct KillLinks {
+  bool after_output = false;
+};
+struct Exit {
+  int code = 0;
+  bool after_output = false;
+};
+using Effect = std::variant<StartLink, Announce, SignalNodes, HangUpAfter, GiveUpAfter, CloseInputs,
+                            TerminateLink, KillLinks, Exit>;
+
+class FanOutCore {
+ public:
+  explicit FanOutCore(FanOutConfig config);
+
+  std::vector<Effect> Handle(const Event& event);
+
+ private:
+  enum class Process : uint8_t { kQueued, kAlive, kReaped, kEnded };
+  struct Link {
+    LinkConfig config;
+    Process process = Process::kQueued;
+    bool answered = false;
+    // Counted in pulses, so time in which the launcher was suspended is not held against a login.
+    absl::Duration waited;
+
+    bool running() const { return process == Process::kAlive || process == Process::kReaped; }
+    bool connecting() const { return process == Process::kAlive && !answered; }
+    // A slow login on a machine that does not host the coordinator.
+    bool straggling() const;
+  };
+
+  void On(const Begin&) { StartMore(); }
+  void On(const Pulse&);
+  void On(const Signalled& signalled);
+  void On(const SpawnFailed& failed);
+  void On(const NodeStarted& started);
+  void On(const NodeReportedCode& reported);
+  void On(const LinkReaped& reaped) { links_[reaped.link].process = Process::kReaped; }
+  void On(const LinkEnded& ended);
+  void On(const HangUpDue&) { HangUp(); }
+  void On(const GiveUpDue&);
+
+  void StartMore();
+  void WatchLogins();
+  bool CanRunWhileItHangs(const Link& link) const;
+  bool IsStarting() const;
+  bool OnlyStragglersRun() const;
+  void Conclude(const LinkEnded& last);
+  void Fail(int code, const std::string& message);
+  void HangUp();
+
+  FanOutConfig config_;
+  std::vector<Link> links_;
+  int launched_ = 0;
+  std::optional<int> exit_code_;
+  std::optional<int> stop_signal_;
+  std::vector<Effect> effects_;
+};
+
+}  // namespace ptlaunch::remote
+
+#endif  // LAUNCHER_REMOTE_FAN_OUT_CORE_H_
