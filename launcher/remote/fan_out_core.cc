@@ -38,6 +38,7 @@ std::vector<Effect> FanOutCore::Handle(const Event& event) {
 void FanOutCore::On(const Pulse&) {
   effects_.emplace_back(SignalNodes{0});
   if (!exit_code_) WatchLogins();
+  ConcludeIfNoNodeIsLeft();
 }
 
 void FanOutCore::On(const Signalled& signalled) {
@@ -54,7 +55,8 @@ void FanOutCore::On(const Signalled& signalled) {
 void FanOutCore::On(const SpawnFailed& failed) {
   Link& link = links_[failed.link];
   link.process = Process::kEnded;
-  Fail(kExitLauncherFailed, absl::StrCat("cannot reach ", link.config.name, ": ", failed.error));
+  const std::string reason = absl::StrCat("cannot reach ", link.config.name, ": ", failed.error);
+  if (!Drop(link, reason)) Fail(kExitLauncherFailed, reason);
   StartMore();
 }
 
@@ -65,10 +67,13 @@ void FanOutCore::On(const NodeStarted& started) {
 }
 
 void FanOutCore::On(const NodeReportedCode& reported) {
-  if (!exit_code_) {
+  Link& link = links_[reported.link];
+  const bool dropped =
+      !link.answered && Drop(link, absl::StrCat(link.config.name, " failed its checks"));
+  if (!dropped && !exit_code_) {
     exit_code_ = reported.code;
     // A node that failed its checks never joined the job, so no coordinator will end the others.
-    const bool others_end = links_[reported.link].answered && !IsStarting();
+    const bool others_end = link.answered && !IsStarting();
     effects_.emplace_back(HangUpAfter{others_end ? kLinger : absl::ZeroDuration()});
   }
   On(NodeStarted{reported.link});
@@ -79,15 +84,18 @@ void FanOutCore::On(const LinkEnded& ended) {
   const int code = ended.code;
   link.process = Process::kEnded;
   if (!link.answered) {
-    Fail(
-        code == kSshFailed || code == 0 ? kExitNodeLost : code,
-        absl::StrCat("job failed: cannot start ptlaunch on ", link.config.name, ": ",
-                     link.config.program, " exited with code ", code,
-                     code == kExitNotFound ? "; it must be installed at the same path there" : ""));
-  } else if (link.config.hosts_coordinator || OnlyStragglersRun()) {
+    const std::string reason =
+        absl::StrCat("cannot start ptlaunch on ", link.config.name, ": ", link.config.program,
+                     " exited with code ", code,
+                     code == kExitNotFound ? "; it must be installed at the same path there" : "");
+    if (!Drop(link, reason))
+      Fail(code == kSshFailed || code == 0 ? kExitNodeLost : code, "job failed: " + reason);
+  } else if (link.config.hosts_coordinator) {
     Conclude(ended);
-  } else if (code == kSshFailed && !exit_code_) {
-    effects_.emplace_back(Announce{absl::StrCat("lost the connection to ", link.config.name)});
+  } else if (!link.dropped) {
+    last_ended_ = ended;
+    if (code == kSshFailed && !exit_code_ && !OnlyStragglersRun())
+      effects_.emplace_back(Announce{absl::StrCat("lost the connection to ", link.config.name)});
   }
   StartMore();
 }
@@ -107,8 +115,19 @@ void FanOutCore::StartMore() {
     links_[launched_].process = Process::kAlive;
     effects_.emplace_back(StartLink{launched_++});
   }
+  ConcludeIfNoNodeIsLeft();
   if (std::ranges::none_of(links_, &Link::running))
     effects_.emplace_back(Exit{exit_code_.value_or(kExitLauncherFailed), /*after_output=*/true});
+}
+
+// The link's node could not start. If the job has enough other nodes, warns and returns true.
+bool FanOutCore::Drop(Link& link, const std::string& reason) {
+  const auto others = std::ranges::count(links_, false, &Link::dropped) - 1;
+  if (exit_code_ || link.config.hosts_coordinator || others < config_.min_nodes) return false;
+  link.dropped = true;
+  effects_.emplace_back(Announce{
+      Printable(absl::StrCat("warning: ", reason, "; the job goes on without that node"))});
+  return true;
 }
 
 // ssh has no time limit for a shell that hangs in its start-up files or on its home folder.
@@ -135,7 +154,7 @@ void FanOutCore::WatchLogins() {
 // While another node is up, the job either runs without this link, or times out by itself.
 bool FanOutCore::CanRunWhileItHangs(const Link& link) const {
   return link.straggling() && std::ranges::any_of(links_, [](const Link& other) {
-           return other.answered && other.process == Process::kAlive;
+           return other.answered && !other.dropped && other.process == Process::kAlive;
          });
 }
 
@@ -147,6 +166,12 @@ bool FanOutCore::IsStarting() const {
 bool FanOutCore::OnlyStragglersRun() const {
   return std::ranges::all_of(links_,
                              [](const Link& link) { return !link.running() || link.straggling(); });
+}
+
+// A node of a daemon's job does not report the job's exit code, because a node may also leave a job
+// that goes on. The last node to end has that code, however long a spare's login takes to fail.
+void FanOutCore::ConcludeIfNoNodeIsLeft() {
+  if (last_ended_ && OnlyStragglersRun()) Conclude(*std::exchange(last_ended_, std::nullopt));
 }
 
 // The job cannot go on without the link that ended `last`.

@@ -28,6 +28,8 @@ struct FanOutConfig {
   std::vector<LinkConfig> links;
   // How many links may be connecting at a time.
   int width = 1;
+  // The fewest nodes that the job runs on.
+  int min_nodes = 1;
   bool external_coordinator = false;
   std::vector<int> stop_signals;
   absl::Duration grace;
@@ -113,6 +115,8 @@ class FanOutCore {
     LinkConfig config;
     Process process = Process::kQueued;
     bool answered = false;
+    // The link's node could not start, and the job goes on without the node.
+    bool dropped = false;
     // Counted in pulses, so time in which the launcher was suspended is not held against a login.
     absl::Duration waited;
 
@@ -134,10 +138,12 @@ class FanOutCore {
   void On(const GiveUpDue&);
 
   void StartMore();
+  bool Drop(Link& link, const std::string& reason);
   void WatchLogins();
   bool CanRunWhileItHangs(const Link& link) const;
   bool IsStarting() const;
   bool OnlyStragglersRun() const;
+  void ConcludeIfNoNodeIsLeft();
   void Conclude(const LinkEnded& last);
   void Fail(int code, const std::string& message);
   void HangUp();
@@ -145,6 +151,8 @@ class FanOutCore {
   FanOutConfig config_;
   std::vector<Link> links_;
   int launched_ = 0;
+  // Of the links whose nodes had started, the last to end.
+  std::optional<LinkEnded> last_ended_;
   std::optional<int> exit_code_;
   std::optional<int> stop_signal_;
   std::vector<Effect> effects_;
