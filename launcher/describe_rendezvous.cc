@@ -148,6 +148,7 @@ Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeout
   Rendezvous rendezvous;
   ReadNodeCount(flags, rendezvous);
   if (flags.Has("coordinator")) return JoinCoordinator(flags, rendezvous, timeouts);
+  rendezvous.among_others = machine.arrangement.among_others;
   bool standalone = flags.Switch("standalone");
   if (standalone && rendezvous.min_nodes > 1) {
     flags.Refuse("nnodes", "--standalone runs one node; leave out one of the two");

@@ -25,6 +25,8 @@ struct Arrangement {
   // Set where each task of a SLURM step is one worker: the task's place on its host.
   std::optional<int> task_index;
   bool in_slurm_step = false;
+  // ssh or srun started other nodes beside this one.
+  bool among_others = false;
   // Standard input and the console belong to the launcher that started this one.
   bool remote = false;
 };

@@ -215,6 +215,7 @@ std::vector<Launch> SshLaunches(FlagReader& flags, const Hosts& hosts, const Mac
       Set(start.mutable_flags(), "nproc-per-node", absl::StrCat(*host.slots));
     Set(start.mutable_flags(), "node-rank", absl::StrCat(launches.size()));
     start.set_is_host(launches.empty() && !flags.Has("coordinator"));
+    start.set_among_others(hosts.size() > 1);
     start.set_port_choices(machine.arrangement.port_choices);
     if (IsThisMachine(host, machine)) {
       launches.push_back({host.name(), OwnPath(), {OwnPath(), "--remote"}, std::move(start)});
