@@ -14,24 +14,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "launcher/endpoint.h"
+#include "launcher/node_count.h"
 
 namespace ptlaunch {
 namespace {
 
 constexpr int kStaticPort = 29500;
-
-void ReadNodeCount(FlagReader& flags, Rendezvous& rendezvous) {
-  const std::vector<std::string> bounds = absl::StrSplit(flags.Text("nnodes", "1"), ':');
-  int64_t min = 0;
-  int64_t max = 0;
-  if (bounds.size() > 2 || !ParseInteger(bounds.front(), min) ||
-      !ParseInteger(bounds.back(), max) || min < 1 || min > max || max > kMaxNodes) {
-    return flags.Refuse("nnodes",
-                        absl::StrCat("expected N or MIN:MAX, with 1 <= MIN <= MAX <= ", kMaxNodes));
-  }
-  rendezvous.min_nodes = static_cast<int>(min);
-  rendezvous.max_nodes = static_cast<int>(max);
-}
 
 bool ReadIsStatic(FlagReader& flags) {
   const std::string backend = absl::AsciiStrToLower(flags.Text("rdzv-backend", "static"));
@@ -145,8 +133,8 @@ Rendezvous JoinCoordinator(FlagReader& flags, Rendezvous rendezvous, Timeouts& t
 }  // namespace
 
 Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeouts& timeouts) {
-  Rendezvous rendezvous;
-  ReadNodeCount(flags, rendezvous);
+  const NodeCount nodes = ReadNodeCount(flags).value_or(NodeCount());
+  Rendezvous rendezvous{.min_nodes = nodes.min, .max_nodes = nodes.max};
   if (flags.Has("coordinator")) return JoinCoordinator(flags, rendezvous, timeouts);
   rendezvous.among_others = machine.arrangement.among_others;
   bool standalone = flags.Switch("standalone");

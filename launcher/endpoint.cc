@@ -7,32 +7,46 @@
 #include "absl/strings/str_cat.h"
 
 namespace ptlaunch {
+namespace {
 
-std::string CheckedHost(FlagReader& flags, std::string_view flag, std::string_view host) {
+std::expected<std::string, std::string> ParseHost(std::string_view host) {
   host = absl::StripAsciiWhitespace(host);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   const bool is_name = !host.empty() && std::ranges::all_of(host, [](char c) {
     return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
   });
-  if (!is_name && !ParseAddress(std::string(host))) {
-    flags.Refuse(flag, "expected a host name, an IPv4 address or an IPv6 address");
-  }
-  return std::string(host);
+  if (is_name || ParseAddress(std::string(host))) return std::string(host);
+  return std::unexpected("expected a host name, an IPv4 address or an IPv6 address");
 }
 
-Endpoint ParseEndpoint(FlagReader& flags, std::string_view flag, std::string_view text) {
+}  // namespace
+
+std::expected<Endpoint, std::string> ParseEndpoint(std::string_view text) {
   const size_t colon = text.rfind(':');
   // As in torchrun, the last group of an IPv6 address without brackets is the port, if it can be.
   const bool bare_ipv6 = !text.starts_with('[') && text.find(':') != colon &&
                          !ParseAddress(std::string(text.substr(0, colon)));
-  if (colon == std::string_view::npos || text.ends_with(']') || bare_ipv6) {
-    return {CheckedHost(flags, flag, text)};
+  std::optional<int> port;
+  if (colon != std::string_view::npos && !text.ends_with(']') && !bare_ipv6) {
+    int number = 0;
+    if (!absl::SimpleAtoi(text.substr(colon + 1), &number) || number < 0 || number > kMaxPort)
+      return std::unexpected(absl::StrCat("the port must be a number from 0 to ", kMaxPort));
+    port = number;
+    text = text.substr(0, colon);
   }
-  int port = 0;
-  if (!absl::SimpleAtoi(text.substr(colon + 1), &port) || port < 0 || port > kMaxPort) {
-    flags.Refuse(flag, absl::StrCat("the port must be a number from 0 to ", kMaxPort));
-  }
-  return {CheckedHost(flags, flag, text.substr(0, colon)), port};
+  return ParseHost(text).transform([&](const std::string& host) { return Endpoint{host, port}; });
+}
+
+std::string CheckedHost(FlagReader& flags, std::string_view flag, std::string_view host) {
+  const auto parsed = ParseHost(host);
+  if (!parsed) flags.Refuse(flag, parsed.error());
+  return parsed.value_or("");
+}
+
+Endpoint ParseEndpoint(FlagReader& flags, std::string_view flag, std::string_view text) {
+  const auto parsed = ParseEndpoint(text);
+  if (!parsed) flags.Refuse(flag, parsed.error());
+  return parsed.value_or(Endpoint());
 }
 
 HostPort ReadListenAddress(FlagReader& flags, std::string_view flag) {

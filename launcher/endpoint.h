@@ -1,7 +1,8 @@
-// Hosts and ports as users type them. `flag` is the one to blame.
+// Hosts and ports as users type them. A function that takes `flag` names that flag in its error.
 #ifndef PTLAUNCH_LAUNCHER_ENDPOINT_H_
 #define PTLAUNCH_LAUNCHER_ENDPOINT_H_
 
+#include <expected>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,9 @@ struct Endpoint {
   std::string host;
   std::optional<int> port;
 };
+
+// Takes HOST or HOST:PORT. The error says what was expected.
+std::expected<Endpoint, std::string> ParseEndpoint(std::string_view text);
 
 std::string CheckedHost(FlagReader& flags, std::string_view flag, std::string_view host);
 Endpoint ParseEndpoint(FlagReader& flags, std::string_view flag, std::string_view text);

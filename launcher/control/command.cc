@@ -7,12 +7,12 @@
 #include <set>
 #include <tuple>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "launcher/control/handle.h"
 #include "launcher/control/views.h"
+#include "launcher/endpoint.h"
 #include "lib/job/diagnosis.h"
 #include "lib/job/json.h"
 #include "lib/text/text.h"
@@ -27,16 +27,12 @@ struct Found {
 };
 
 absl::StatusOr<HostPort> ParseTarget(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  HostPort target{text.substr(0, colon)};
-  if (target.host.starts_with('[') && target.host.ends_with(']'))
-    target.host = target.host.substr(1, target.host.size() - 2);
-  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &target.port) ||
-      target.port < 1 || target.port > 65535) {
+  const auto endpoint = ParseEndpoint(text);
+  if (!endpoint || endpoint->port.value_or(0) == 0) {
     return absl::InvalidArgumentError(
         absl::StrCat(text, ": expected HOST:PORT; to choose a job by its id, use --rdzv-id"));
   }
-  return target;
+  return HostPort{endpoint->host, *endpoint->port};
 }
 
 // A local handle is used only towards its own coordinator, so its key cannot leak to another

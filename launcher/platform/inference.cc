@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "launcher/node_count.h"
 
 namespace ptlaunch::platform {
 
@@ -30,9 +31,11 @@ Inference Infer(FlagReader& flags, const Machine& machine, bool as_torchrun) {
     return name == "standalone" || name == "node-rank" || name.starts_with("master-") ||
            name.starts_with("rdzv-");
   };
+  const std::optional<NodeCount> nodes = ReadNodeCount(flags);
+  const bool one_node = nodes && nodes->max == 1 && !nodes->is_range;
   // A launcher that a worker starts is no part of the worker's allocation.
   const bool off = choice == "none" ||
-                   (choice == "auto" && (as_torchrun || flags.Text("nnodes") == "1" ||
+                   (choice == "auto" && (as_torchrun || one_node ||
                                          machine.environment.contains("TORCHELASTIC_RUN_ID")));
   const bool told = choice == "auto" && std::ranges::any_of(flags.values(), meets);
 

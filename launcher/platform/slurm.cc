@@ -3,6 +3,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "launcher/node_count.h"
 #include "launcher/platform/host_list.h"
 #include "launcher/platform/inference.h"
 
@@ -29,9 +30,8 @@ std::vector<std::string> Nodes(FlagReader& flags, const Machine& machine, const 
 }
 
 void RefuseMoreThan(FlagReader& flags, int nodes) {
-  const std::string text = flags.Text("nnodes");
-  if (int64_t min = 0; ParseInteger(text.substr(0, text.find(':')), min) && min > nodes &&
-                       !flags.Has("coordinator")) {
+  if (const auto asked = ReadNodeCount(flags);
+      asked && asked->min > nodes && !flags.Has("coordinator")) {
     flags.Refuse("nnodes", absl::StrCat("SLURM has given this job ", Count(nodes, "node")));
   }
 }
@@ -79,7 +79,8 @@ Inference InferStep(FlagReader& flags, const Machine& machine) {
               "srun started ", tasks, " tasks on ", Count(node_count, "node"),
               ", and each is one worker; leave this out, or give srun --ntasks-per-node=1"));
     }
-    if (flags.Has("nnodes") && flags.Text("nnodes") != absl::StrCat(node_count)) {
+    if (const auto asked = ReadNodeCount(flags);
+        asked && (asked->min != node_count || asked->max != node_count)) {
       flags.Refuse("nnodes",
                    "with several tasks on a node, the whole step is used; for spares, give srun "
                    "--ntasks-per-node=1");

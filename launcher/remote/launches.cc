@@ -17,6 +17,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "launcher/config/source_text.h"
+#include "launcher/node_count.h"
 #include "launcher/remote/start.h"
 
 namespace ptlaunch::remote {
@@ -178,9 +179,8 @@ platform::Inference InferFromHosts(FlagReader& flags, const Hosts& hosts, const 
     if (flags.Has(flag))
       flags.Refuse(flag, "it cannot go with a list of hosts, which ptlaunch numbers itself");
   }
-  const std::string nnodes = flags.Text("nnodes");
-  if (int64_t min = 0; ParseInteger(nnodes.substr(0, nnodes.find(':')), min) &&
-                       min > std::ssize(hosts) && !flags.Has("coordinator")) {
+  if (const auto asked = ReadNodeCount(flags);
+      asked && asked->min > std::ssize(hosts) && !flags.Has("coordinator")) {
     flags.Refuse("nnodes", absl::StrCat("there are only ", Count(std::ssize(hosts), "host")));
   }
   inference.Default("nnodes", absl::StrCat(hosts.size()), "the hosts");
