@@ -167,12 +167,15 @@ void Workers::Exited(const Worker& worker, int wait_status) {
       .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0,
       .stopped = worker.stopped,
   };
-  if (const int error = worker.child.ExecError(); error != 0) {
+  if (const auto failure = worker.child.ReadStartError()) {
+    const int error = failure->error;
     exited.signal = 0;
     exited.exit_code = error == ENOENT ? kExitNotFound : kExitCannotExecute;
     exited.start_error =
-        absl::StrCat(context_.job.program.path, ": ", std::strerror(error),
-                     error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
+        failure->step != nullptr
+            ? absl::StrCat("the new process failed to ", failure->step, ": ", std::strerror(error))
+            : absl::StrCat(context_.job.program.path, ": ", std::strerror(error),
+                           error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
   }
   if (!exited.ok() && !exited.stopped) failed_ranks_.insert(worker.local_rank);
   context_.emit(std::move(exited));
@@ -200,7 +203,7 @@ void Workers::Stop(int signal) {
   MarkStopped();
   if (phase_ == Phase::kForking) deferred_signal_ = signal == 0 ? SIGTERM : signal;
   for (const auto& [pid, worker] : running_) {
-    // A worker that has only just been forked does not lead its group yet.
+    // A worker that --preload has only just forked does not lead its group yet.
     if (!SignalAndResume(-pid, signal)) SignalAndResume(pid, signal);
     if (signal == SIGTERM || signal == 0) terminated_.insert(pid);
   }

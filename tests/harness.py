@@ -52,6 +52,11 @@ def wait_until(condition, describe=lambda: ""):
     return result
 
 
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return {int(child) for path in lists for child in path.read_text().split()}
+
+
 def sh(script):
     """The arguments that run a shell script as the worker. The launcher turns $$ into $."""
     return ["--no-python", "sh", "-c", script.replace("$$", "$$$$")]

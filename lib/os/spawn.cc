@@ -1,17 +1,19 @@
 #include "lib/os/spawn.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <csignal>
-#include <cstdint>
 #include <filesystem>
-#include <list>
+#include <memory>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -19,52 +21,92 @@
 namespace ptlaunch {
 namespace {
 
-using CpuMask = std::array<cpu_set_t, 8>;  // One holds only 1,024 CPUs.
+using CpuMask = std::array<cpu_set_t, 8>;  // A cpu_set_t holds only 1,024 CPUs.
 
-// All that a child reads before its exec. It shares this process's memory until then, because
-// copying and dropping the mappings of a hundred libraries would be most of the cost of starting a
-// worker.
+// Children are made with vfork(), because fork() copies the mappings of a hundred libraries, which
+// would be most of the cost of starting a worker. vfork() suspends its caller until the exec, so
+// each child has a thread of its own as that caller. Start is what the three parties share.
 struct Start {
-  SpawnOptions options;
-  std::vector<char*> argv = NullTerminated(options.arguments);
-  std::vector<char*> envp = NullTerminated(options.environment);
+  Start(const SpawnOptions& spawn_options, int pipe) : options(spawn_options), error_pipe(pipe) {
+    for (const int cpu : options.cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
+    sem_init(&pid_known, /*pshared=*/0, 0);
+  }
+  ~Start() { sem_destroy(&pid_known); }
+
+  const SpawnOptions options;
+  const int error_pipe;
+  const std::vector<char*> argv = NullTerminated(options.arguments);
+  const std::vector<char*> envp = NullTerminated(options.environment);
+  const pid_t parent = getpid();
   CpuMask mask{};
-  pid_t parent = getpid();
-  int error_pipe = -1;
-  // The kernel clears it when the child has let go of the memory.
-  std::atomic<pid_t> in_use = 1;
-  alignas(16) std::array<char, 16 << 10> stack;
+  // The child's pid, or minus the errno of vfork().
+  std::atomic<pid_t> pid = 0;
+  sem_t pid_known{};
 };
 
-// The C library's wrappers would set errno, which is the parent thread's.
-int64_t Call(int64_t number, auto... arguments) {
-  const std::array<int64_t, 4> words = {
-      (int64_t)arguments...};  // NOLINT(google-readability-casting)
-  asm volatile("mov %4, %%r10\n syscall"
-               : "+a"(number)
-               : "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(words[3])
-               : "rcx", "r10", "r11", "memory");
-  return number;
+// setrlimit() refuses even the present limit if the system's maximum has been lowered since.
+bool SetOpenFileLimit(const rlimit& wanted) {
+  rlimit present{};
+  return getrlimit(RLIMIT_NOFILE, &present) == 0 &&
+         ((present.rlim_cur == wanted.rlim_cur && present.rlim_max == wanted.rlim_max) ||
+          setrlimit(RLIMIT_NOFILE, &wanted) == 0);
 }
 
-int Exec(void* argument) {
-  const Start& start = *static_cast<Start*>(argument);
+bool ResetSignals() {
+  for (int number = 1; number < NSIG; ++number) {
+    // EINVAL stands for SIGKILL, SIGSTOP and the C library's own signals, which cannot be changed.
+    if (signal(number, SIG_DFL) == SIG_ERR && errno != EINVAL) return false;
+  }
+  sigset_t none;
+  return sigemptyset(&none) == 0 && sigprocmask(SIG_SETMASK, &none, nullptr) == 0;
+}
+
+// Runs in the child, which shares this process's memory, so it must not allocate or take a lock.
+[[noreturn]] void SetUpAndExec(Start& start) {
+  const auto check = [&start](bool succeeded, const char* step) {
+    if (succeeded) return;
+    const StartError error{step, errno};
+    std::ignore = write(start.error_pipe, &error, sizeof(error));
+    _exit(127);
+  };
   const SpawnOptions& options = start.options;
-  Call(SYS_setsid);
-  if (options.dies_with_parent) Call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (Call(SYS_getppid) != start.parent) return 1;  // It died before the line above.
-  for (int fd = 0; fd < 3; ++fd) Call(SYS_dup2, options.stdio[fd], fd);
-  Call(SYS_setrlimit, RLIMIT_NOFILE, &options.open_files);
-  if (!options.cpus.empty()) Call(SYS_sched_setaffinity, 0, sizeof(start.mask), start.mask.data());
-  // To the kernel, these zeros are the default action, and the empty set.
-  const std::array<uint64_t, 4> zeros{};
-  for (int number = 1; number < NSIG; ++number)
-    Call(SYS_rt_sigaction, number, zeros.data(), 0, sizeof(zeros[0]));
-  Call(SYS_rt_sigprocmask, SIG_SETMASK, zeros.data(), 0, sizeof(zeros[0]));
-  const auto error = static_cast<int>(
-      -Call(SYS_execve, options.path.c_str(), start.argv.data(), start.envp.data()));
-  Call(SYS_write, start.error_pipe, &error, sizeof(error));
-  return 127;
+  check(setsid() >= 0, "start a session");
+  start.pid = getpid();
+  sem_post(&start.pid_known);
+  if (options.dies_with_parent) {
+    check(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0, "tie its life to the launcher's");
+    if (getppid() != start.parent) _exit(1);  // The parent died before the tie was made.
+  }
+  for (int fd = 0; fd < 3; ++fd) check(dup2(options.stdio[fd], fd) == fd, "set up its streams");
+  if (options.open_files) check(SetOpenFileLimit(*options.open_files), "limit its open files");
+  if (!options.cpus.empty())
+    check(sched_setaffinity(0, sizeof(start.mask), start.mask.data()) == 0, "bind to its CPUs");
+  check(ResetSignals(), "reset its signals");
+  check(execve(options.path.c_str(), start.argv.data(), start.envp.data()) == 0, nullptr);
+  std::unreachable();
+}
+
+// The thread that makes one child. `argument` is a new std::shared_ptr<Start>.
+void* MakeChild(void* argument) {
+  std::unique_ptr<std::shared_ptr<Start>> owner(static_cast<std::shared_ptr<Start>*>(argument));
+  Start& start = **owner;
+  // No signal handler may run in the child while it shares this process's memory.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+  const pid_t pid = vfork();
+  if (pid == 0) SetUpAndExec(start);
+  // NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+  start.pid = pid < 0 ? -errno : pid;
+  sem_post(&start.pid_known);  // In case the child died before it could.
+  owner.reset();
+  // The kernel sends the parent-death signal when the thread that made the child ends, so this
+  // thread lives as long as the child. WNOWAIT leaves the child for its owner to reap.
+  siginfo_t info{};
+  while (pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -77,27 +119,27 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-int Child::ExecError() const {
-  int error = 0;
-  return read(exec_errors.get(), &error, sizeof(error)) == sizeof(error) ? error : 0;
+std::optional<StartError> Child::ReadStartError() const {
+  StartError error;
+  if (read(errors.get(), &error, sizeof(error)) != sizeof(error)) return std::nullopt;
+  return error;
 }
 
 absl::StatusOr<Child> Spawn(const SpawnOptions& options) {
   auto errors = MakePipe();
   if (!errors.ok()) return errors.status();
-  static auto& starts = *new std::list<Start>;
-  starts.remove_if([](const Start& start) { return start.in_use == 0; });
-  Start& start = starts.emplace_back(options);
-  start.error_pipe = errors->write.get();
-  for (const int cpu : options.cpus) CPU_SET_S(cpu, sizeof(start.mask), start.mask.data());
-  // Unlike vfork(), this does not hold the caller until the exec.
-  const pid_t pid =
-      clone(Exec, start.stack.data() + start.stack.size(),
-            CLONE_VM | CLONE_CHILD_CLEARTID | SIGCHLD, &start, nullptr, nullptr, &start.in_use);
-  if (pid < 0) {
-    start.in_use = 0;
-    return absl::ErrnoToStatus(errno, "cannot make a process");
+  const auto start = std::make_shared<Start>(options, errors->write.get());
+  auto* for_thread = new std::shared_ptr<Start>(start);
+  pthread_t thread{};
+  if (const int error = pthread_create(&thread, nullptr, MakeChild, for_thread); error != 0) {
+    delete for_thread;
+    return absl::ErrnoToStatus(error, "cannot make a process");
   }
+  pthread_detach(thread);
+  while (sem_wait(&start->pid_known) != 0 && errno == EINTR) {
+  }
+  const pid_t pid = start->pid;
+  if (pid < 0) return absl::ErrnoToStatus(-pid, "cannot make a process");
   return Child{pid, std::move(errors->read)};
 }
 

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,22 +19,28 @@ struct SpawnOptions {
   std::vector<std::string> arguments;    // With argv[0].
   std::vector<std::string> environment;  // NAME=VALUE.
   std::array<int, 3> stdio = {0, 1, 2};
-  rlimit open_files{};
-  std::vector<int> cpus;  // Empty: those of this process.
+  std::optional<rlimit> open_files;  // Empty: the limit of this process.
+  std::vector<int> cpus;             // Empty: those of this process.
   bool dies_with_parent = true;
+};
+
+// What kept a child from running its program.
+struct StartError {
+  // The step of the set-up that failed, such as "bind to its CPUs". Null if the exec itself failed.
+  const char* step = nullptr;
+  int error = 0;  // An errno.
 };
 
 struct Child {
   pid_t pid = 0;
-  Fd exec_errors;
+  Fd errors;
 
-  // Once the child has exited: the errno that kept its program from starting, or 0.
-  int ExecError() const;
+  // Call once the child has exited.
+  std::optional<StartError> ReadStartError() const;
 };
 
-// Starts a program in a session of its own, with default signal handling. It does not wait for the
-// exec, which a network file system can stall. Call it on the main thread only: the child is killed
-// when the calling thread ends.
+// Starts a program in a session of its own, with default signal handling. Returns once the child
+// has its session, and does not wait for the exec, which a network file system can stall.
 absl::StatusOr<Child> Spawn(const SpawnOptions& options);
 
 // An argv or envp that points into `strings`.

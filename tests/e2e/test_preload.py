@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import STANDINS, TRAIN, WORKERS, dumps, wait_until, weights
+from harness import children, STANDINS, TRAIN, WORKERS, dumps, wait_until, weights
 
 TWO = ["--nproc-per-node", 2]
 
@@ -125,10 +125,8 @@ def test_a_kill_leaves_nothing_behind(launch, tmp_path, victim):
         job.process.kill()
     else:
         agent, worker = job.agent_pid(), job.out.split()[0]
-        (preloaded,) = set(Path(f"/proc/{agent}/task/{agent}/children").read_text().split()) - {
-            worker
-        }
-        os.kill(int(preloaded), signal.SIGKILL)
+        (preloaded,) = children(agent) - {int(worker)}
+        os.kill(preloaded, signal.SIGKILL)
         job.wait_for("the preloaded process died")
         os.kill(int(worker), signal.SIGKILL)
         job.wait_for_out("up", 2).stop()
