@@ -14,12 +14,12 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
              KeeperLink keeper, Link link)
     : loop_(loop),
       job_(job),
-
       link_(std::move(link)),
       open_files_(RaiseOpenFileLimit()),
       core_(config),
       output_(loop, job, logs),
-      preloader_(loop, job, open_files_,
+      reaper_(loop),
+      preloader_(loop, job, reaper_, open_files_,
                  [this](std::string text) { output_.Say(std::move(text)); }),
       store_(loop, job.rendezvous),
       flush_deadline_(loop, [this] { loop_.Stop(); }),
@@ -73,8 +73,9 @@ void Agent::OnSignal(int signal, bool workers_have_it) {
     Handle(StopSignalled{signal, workers_have_it});
   } else if (signal == SIGWINCH) {
     output_.Resize();
-  } else if (workers_ && signal == SIGCHLD) {
-    workers_->Reap();
+  } else if (signal == SIGCHLD) {
+    reaper_.Reap();
+    if (workers_) workers_->Reap();
   } else if (workers_ && !workers_have_it) {
     workers_->Forward(signal);
   }
@@ -104,10 +105,10 @@ void Agent::OpenStore(const v1::Directive::OpenStore& request) {
 
 void Agent::Start(const v1::Ticket& ticket) {
   if (ticket.node_rank() != 0) store_.Close();
-  workers_ =
-      std::make_shared<Workers>(Workers::Context{loop_, job_, output_, preloader_, open_files_,
-                                                 [this](Event event) { Post(std::move(event)); }},
-                                ticket, link_.gloo_interface(ticket));
+  workers_ = std::make_shared<Workers>(
+      Workers::Context{loop_, job_, output_, reaper_, preloader_, open_files_,
+                       [this](Event event) { Post(std::move(event)); }},
+      ticket, link_.gloo_interface(ticket));
   workers_->Start();
 }
 

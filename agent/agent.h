@@ -50,11 +50,11 @@ class Agent {
 
   EventLoop& loop_;
   const Job& job_;
-
   Link link_;
   rlimit open_files_;
   AgentCore core_;
   Output output_;
+  Reaper reaper_;
   Preloader preloader_;
   StoreHost store_;
   std::shared_ptr<Workers> workers_;

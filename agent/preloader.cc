@@ -46,7 +46,7 @@ bool SendPacket(int socket, std::string data, const std::array<int, 3>* streams)
 
 }  // namespace
 
-Preloader::Preloader(EventLoop& loop, const Job& job, rlimit open_files,
+Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit open_files,
                      std::function<void(std::string)> say)
     : job_(job),
       say_(std::move(say)),
@@ -78,6 +78,7 @@ Preloader::Preloader(EventLoop& loop, const Job& job, rlimit open_files,
     return;
   }
   pid_ = child->pid;
+  reaper.AddHelper(pid_);
   slow_notice_.Start(absl::Seconds(30));
   deadline_.Start(kImportPatience);
   watch_.emplace(loop, socket_.get(), [this] { Receive(); });

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/reaper.h"
 #include "lib/job/job.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/spawn.h"
@@ -23,7 +24,7 @@ class Preloader {
   using Done = std::function<void(std::vector<pid_t>)>;
 
   // It does nothing unless the job asks for it.
-  Preloader(EventLoop& loop, const Job& job, rlimit open_files,
+  Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit open_files,
             std::function<void(std::string)> say);
 
   // 0 if there is no process, or no longer.

@@ -21,6 +21,7 @@ namespace ptlaunch::agent {
 namespace {
 
 constexpr absl::Duration kKillInterval = absl::Milliseconds(50);
+constexpr absl::Duration kListingPatience = absl::Milliseconds(500);
 // 20 s, since freeing a large job's GPU and pinned memory takes several.
 constexpr int kRoundsUntilUnkillable = 400;
 
@@ -50,9 +51,8 @@ Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
       socket_(context_.loop, context_.emit),
       leftover_notice_(context_.loop,
                        [this] {
-                         context_.output.Say(absl::StrCat("the workers have exited; waiting up to ",
-                                                          InSeconds(context_.job.timeouts.grace),
-                                                          " for ", Describe(Left())));
+                         notice_ = Notice::kDue;
+                         ListProcesses();
                        }),
       kill_again_(context_.loop, [this] { KillAll(); }),
       evidence_deadline_(context_.loop, [this] { Finish({}); }) {}
@@ -73,6 +73,7 @@ void Workers::SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files) {
     return Reap();
   }
   phase_ = Phase::kForking;
+  context_.reaper.TakeExits();  // No worker exists yet, and a worker may get one of these pids.
   files_ = *std::move(files);
   null_.Reset(open("/dev/null", O_RDWR | O_CLOEXEC));
   oom_kills_before_ = ReadMemoryEvents().oom_kills;
@@ -119,6 +120,7 @@ void Workers::TakeOver(const std::vector<pid_t>& forked) {
   files_.clear();
   null_.Reset();
   if (!deferred_signal_) return Reap();
+  TakeExits();
   *deferred_signal_ == SIGKILL ? Kill() : Stop(*deferred_signal_);
 }
 
@@ -128,25 +130,50 @@ void Workers::NotStarted(int local_rank, const absl::Status& error) {
                              .start_error = std::string(error.message())});
 }
 
-std::vector<Process> Workers::Left() const {
-  return Descendants(std::array{context_.preloader.pid()});
+void Workers::TakeExits() {
+  context_.reaper.Reap();
+  for (const auto [pid, wait_status] : context_.reaper.TakeExits()) {
+    if (const auto worker = running_.extract(pid)) Exited(worker.mapped(), wait_status);
+  }
 }
 
 void Workers::Reap() {
   if (phase_ != Phase::kRunning) return;
-  int status = 0;
-  pid_t pid = 0;
-  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
-    if (const auto worker = running_.extract(pid)) Exited(worker.mapped(), status);
-  }
-  const bool childless = pid < 0 && errno == ECHILD;
+  TakeExits();
   if (!running_.empty()) return;
-  // A child stays listed until it is reaped here, so a descendant cannot slip through by forking.
-  if (childless || (context_.preloader.pid() != 0 && Left().empty())) {
-    CollectEvidence();
-  } else {
-    HandleLeftovers();
+  context_.reaper.childless() ? CollectEvidence() : ListProcesses();
+}
+
+void Workers::ListProcesses() {
+  context_.reaper.List([weak = weak_from_this()](Reaper::Listing listing) {
+    if (const auto self = weak.lock()) self->OnListed(std::move(listing));
+  });
+}
+
+void Workers::OnListed(Reaper::Listing listing) {
+  if (phase_ != Phase::kRunning) return;
+  left_ = std::move(listing.processes);
+  if (left_.empty() && running_.empty()) {
+    // A child stays listed until it is reaped, so no descendant can evade a complete listing.
+    return listing.complete ? CollectEvidence() : ListProcesses();
   }
+  if (killing_) {
+    const bool is_first = kill_rounds_ == 0;
+    if (is_first) context_.output.Say(absl::StrCat("killing ", Describe(left_)));
+    for (const Process& process : left_) kill(process.pid, SIGKILL);
+    if (is_first) KillAll();
+    return;
+  }
+  if (notice_ == Notice::kNone) {
+    notice_ = Notice::kScheduled;
+    leftover_notice_.Start(absl::Seconds(2));
+  } else if (notice_ == Notice::kDue) {
+    notice_ = Notice::kGiven;
+    context_.output.Say(absl::StrCat("the workers have exited; waiting up to ",
+                                     InSeconds(context_.job.timeouts.grace), " for ",
+                                     Describe(left_)));
+  }
+  if (stopping_) TerminateLeftovers();
 }
 
 void Workers::CollectStacks(uint64_t survey) {
@@ -214,10 +241,8 @@ void Workers::Forward(int signal) {
   for (const auto& [pid, worker] : running_) kill(pid, signal);
 }
 
-void Workers::HandleLeftovers() {
-  if (!std::exchange(leftovers_announced_, true)) leftover_notice_.Start(absl::Seconds(2));
-  if (!stopping_) return;
-  for (const Process& process : Left()) {
+void Workers::TerminateLeftovers() {
+  for (const Process& process : left_) {
     if (!terminated_.contains(process.group) && terminated_.insert(-process.pid).second) {
       SignalAndResume(process.pid, SIGTERM);
     }
@@ -227,24 +252,21 @@ void Workers::HandleLeftovers() {
 void Workers::Kill() {
   MarkStopped();
   if (phase_ == Phase::kForking) deferred_signal_ = SIGKILL;
-  if (phase_ != Phase::kRunning || kill_rounds_ > 0) return;
-  if (const std::vector<Process> left = Left(); !left.empty()) {
-    context_.output.Say(absl::StrCat("killing ", Describe(left)));
-  }
-  KillAll();
+  if (phase_ != Phase::kRunning || std::exchange(killing_, true)) return;
+  // The first round waits for a listing, so that the user is told which processes are killed.
+  kill_again_.Start(kListingPatience);
+  ListProcesses();
 }
 
-// Repeats, because a process can fork between the listing and the signal.
+// Repeats, because a process can fork between a listing and the signal.
 void Workers::KillAll() {
   for (const auto& [pid, worker] : running_) kill(-pid, SIGKILL);
-  const std::vector<Process> left = Left();
-  for (const Process& process : left) kill(process.pid, SIGKILL);
+  if (++kill_rounds_ == kRoundsUntilUnkillable) {
+    phase_ = Phase::kGone;
+    return context_.emit(Unkillable{Describe(left_)});
+  }
   kill_again_.Start(kKillInterval);
-  Reap();
-  if (phase_ != Phase::kRunning || ++kill_rounds_ < kRoundsUntilUnkillable) return;
-  phase_ = Phase::kGone;
-  kill_again_.Cancel();
-  context_.emit(Unkillable{Describe(left)});
+  ListProcesses();
 }
 
 void Workers::CollectEvidence() {

@@ -14,6 +14,7 @@
 #include "agent/events.h"
 #include "agent/logs/output.h"
 #include "agent/preloader.h"
+#include "agent/reaper.h"
 #include "agent/stack_collector.h"
 #include "agent/worker_socket.h"
 #include "lib/job/job.h"
@@ -23,17 +24,17 @@
 
 namespace ptlaunch::agent {
 
-// The processes of one generation on this node. The agent is their subreaper, and has no other
-// child than the preloaded process, so when it has none left, nothing of the generation is left.
+// The processes of one generation on this node: the workers, and all that they start.
 //
-// It emits one WorkerExited for each worker and then one WorkersGone, unless it gives up with
-// Unkillable.
+// Emits one WorkerExited for each worker, and then WorkersGone once no process is left. If SIGKILL
+// does not end the processes, emits Unkillable instead.
 class Workers : public std::enable_shared_from_this<Workers> {
  public:
   struct Context {
     EventLoop& loop;
     const Job& job;
     Output& output;
+    Reaper& reaper;
     Preloader& preloader;
     rlimit open_files;
     std::function<void(Event)> emit;
@@ -63,10 +64,12 @@ class Workers : public std::enable_shared_from_this<Workers> {
   SpawnOptions OptionsFor(int local_rank) const;
   void TakeOver(const std::vector<pid_t>& forked);
   void NotStarted(int local_rank, const absl::Status& error);
-  std::vector<Process> Left() const;
+  void TakeExits();
+  void ListProcesses();
+  void OnListed(Reaper::Listing listing);
   void Exited(const Worker& worker, int wait_status);
   void MarkStopped();
-  void HandleLeftovers();
+  void TerminateLeftovers();
   void KillAll();
   void CollectEvidence();
   void Finish(std::map<int, v1::Evidence> evidence);
@@ -82,7 +85,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   // Until the workers have them.
   std::vector<WorkerFiles> files_;
   Fd null_;
-  // A signal that came while they were being forked.
+  // A signal that came while the workers were being forked.
   std::optional<int> deferred_signal_;
   int64_t oom_kills_before_ = 0;
   std::map<pid_t, Worker> running_;
@@ -90,7 +93,11 @@ class Workers : public std::enable_shared_from_this<Workers> {
   bool stopping_ = false;
   // What has had its SIGTERM: process groups by id, and stray processes by minus their id.
   std::set<pid_t> terminated_;
-  bool leftovers_announced_ = false;
+  // From the latest listing.
+  std::vector<Process> left_;
+  // The notice that the workers have left processes behind.
+  enum class Notice : uint8_t { kNone, kScheduled, kDue, kGiven } notice_ = Notice::kNone;
+  bool killing_ = false;
   int kill_rounds_ = 0;
   Timer leftover_notice_;
   Timer kill_again_;

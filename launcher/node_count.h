@@ -1,7 +1,6 @@
 // The value of --nnodes.
-
-#ifndef LAUNCHER_NODE_COUNT_H_
-#define LAUNCHER_NODE_COUNT_H_
+#ifndef PTLAUNCH_LAUNCHER_NODE_COUNT_H_
+#define PTLAUNCH_LAUNCHER_NODE_COUNT_H_
 
 #include <optional>
 
@@ -21,4 +20,4 @@ std::optional<NodeCount> ReadNodeCount(FlagReader& flags);
 
 }  // namespace ptlaunch
 
-#endif  // LAUNCHER_NODE_COUNT_H_
+#endif  // PTLAUNCH_LAUNCHER_NODE_COUNT_H_

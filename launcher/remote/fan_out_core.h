@@ -1,8 +1,7 @@
 // The decisions of a launcher that starts a job's nodes through ssh or srun. A "link" is one ssh or
 // srun process. The core does no I/O and reads no clock.
-
-#ifndef LAUNCHER_REMOTE_FAN_OUT_CORE_H_
-#define LAUNCHER_REMOTE_FAN_OUT_CORE_H_
+#ifndef PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_CORE_H_
+#define PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_CORE_H_
 
 #include <cstdint>
 #include <optional>
@@ -160,4 +159,4 @@ class FanOutCore {
 
 }  // namespace ptlaunch::remote
 
-#endif  // LAUNCHER_REMOTE_FAN_OUT_CORE_H_
+#endif  // PTLAUNCH_LAUNCHER_REMOTE_FAN_OUT_CORE_H_
