@@ -1,6 +1,5 @@
 #include "agent/preloader.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -21,11 +20,12 @@ namespace ptlaunch::agent {
 namespace {
 
 constexpr absl::Duration kForkPatience = absl::Seconds(20);
+constexpr absl::Duration kFullSocketPause = absl::Milliseconds(1);
 constexpr absl::Duration kImportPatience = absl::Minutes(10);
 // The interpreter and -u.
 constexpr size_t kInterpreterWords = 2;
 
-bool SendPacket(int socket, std::string data, const std::array<int, 3>* streams) {
+bool SendPacket(int socket, std::string& data, const std::array<int, 3>* streams) {
   iovec part{data.data(), data.size()};
   msghdr message{.msg_iov = &part, .msg_iovlen = 1};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(*streams))> control{};
@@ -38,10 +38,7 @@ bool SendPacket(int socket, std::string data, const std::array<int, 3>* streams)
     header->cmsg_len = CMSG_LEN(sizeof(*streams));
     std::memcpy(CMSG_DATA(header), streams, sizeof(*streams));
   }
-  // The other side is waiting for exactly this, so a full socket drains at once.
-  pollfd writable{.fd = socket, .events = POLLOUT};
-  return poll(&writable, 1, 2000) == 1 &&
-         sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+  return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
 }  // namespace
@@ -50,6 +47,7 @@ Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit ope
                      std::function<void(std::string)> say)
     : job_(job),
       say_(std::move(say)),
+      flush_again_(loop, [this] { Flush(); }),
       deadline_(
           loop,
           [this] {
@@ -116,12 +114,21 @@ void Preloader::SendRequest() {
           shared == job_.environment.end() || shared->second != value)
         fields.push_back(variable);
     }
-    if (!SendPacket(socket_.get(), absl::StrJoin(fields, kSeparator), &worker.stdio))
-      return GiveUp("the preloaded process takes no request");
+    unsent_.push_back(absl::StrJoin(fields, kSeparator));
   }
-  if (!SendPacket(socket_.get(), "go", nullptr))
-    return GiveUp("the preloaded process takes no request");
+  unsent_.emplace_back("go");
   deadline_.Start(kForkPatience);
+  Flush();
+}
+
+void Preloader::Flush() {
+  for (; !unsent_.empty(); unsent_.pop_front()) {
+    const size_t index = workers_.size() + 1 - unsent_.size();
+    const auto* streams = index < workers_.size() ? &workers_[index].stdio : nullptr;
+    if (SendPacket(socket_.get(), unsent_.front(), streams)) continue;
+    if (errno == EAGAIN) return flush_again_.Start(kFullSocketPause);
+    return GiveUp("the preloaded process takes no request");
+  }
 }
 
 void Preloader::Receive() {
@@ -152,6 +159,7 @@ void Preloader::GiveUp(const std::string& reason) {
   if (pid_ != 0) kill(-pid_, SIGKILL);
   pid_ = 0;
   deadline_.Cancel();
+  flush_again_.Cancel();
   watch_.reset();
   socket_.Reset();
   if (done_) std::exchange(done_, nullptr)({});

@@ -1,11 +1,12 @@
-// The agent's side of --preload. lib/python/boot/ptlaunch_preload.py is the other, and has the
-// protocol.
+// The agent's side of --preload. The preloaded process runs lib/python/boot/ptlaunch_preload.py,
+// which describes the protocol between the two.
 #ifndef PTLAUNCH_AGENT_PRELOADER_H_
 #define PTLAUNCH_AGENT_PRELOADER_H_
 
 #include <sys/resource.h>
 #include <sys/types.h>
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <string>
@@ -23,22 +24,23 @@ class Preloader {
   // Empty if the workers must be spawned in the usual way.
   using Done = std::function<void(std::vector<pid_t>)>;
 
-  // It does nothing unless the job asks for it.
+  // Starts no process unless the job has --preload.
   Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit open_files,
             std::function<void(std::string)> say);
 
-  // 0 if there is no process, or no longer.
+  // 0 if there is no preloaded process.
   pid_t pid() const { return pid_; }
 
   // Waits until the imports are done. The workers' descriptors must stay open until `done` is
   // called.
   void Fork(std::vector<SpawnOptions> workers, Done done);
-  // Withdraws the request, unless it is too late. Returns whether it did.
+  // Withdraws the request unless the preloaded process may have seen it. Returns true on success.
   bool Cancel();
 
  private:
   void Receive();
   void SendRequest();
+  void Flush();
   void GiveUp(const std::string& reason);
 
   const Job& job_;
@@ -48,6 +50,9 @@ class Preloader {
   bool ready_ = false;
   std::vector<SpawnOptions> workers_;
   Done done_;
+  // The rest of the request: a packet for each of the last workers, and then "go".
+  std::deque<std::string> unsent_;
+  Timer flush_again_;
   Timer deadline_;
   Timer slow_notice_;
   absl::Duration started_ = MonotonicNow();

@@ -1,13 +1,13 @@
 """--preload: a forked worker must look like a fresh one."""
 
 import os
+import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import children, STANDINS, TRAIN, WORKERS, dumps, wait_until, weights
+from harness import STANDINS, TRAIN, WORKERS, children, dumps, wait_until, weights
 
 TWO = ["--nproc-per-node", 2]
 
@@ -141,3 +141,24 @@ def test_imports_that_hang_cost_one_generation(launch, tmp_path):
     )
     assert job.expect().out == "ran\n"
     assert "because the imports do not end" in job.err
+
+
+def test_the_agent_answers_while_the_preloaded_process_is_slow_to_read(launch, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
+    (tmp_path / "job.py").write_text(
+        "import os, time\nos.write(1, b'%d up\\n' % os.getpid())\ntime.sleep(600)"
+    )
+    fills_the_socket = "x" * 100_000
+    flags = ["--preload", "--nproc-per-node", 8, "--max-restarts", 1, "--log-dir", "logs"]
+    job = launch(*flags, "--tee", 3, "--log-prefix", "", "job.py", fills_the_socket).wait_for_out(
+        "up", 8
+    )
+    workers = {int(pid) for pid in re.findall(r"(\d+) up", job.out)}
+    (preloaded,) = children(job.agent_pid()) - workers
+    os.kill(preloaded, signal.SIGSTOP)
+    os.kill(workers.pop(), signal.SIGKILL)
+    wait_until(lambda: list(tmp_path.glob("logs/*/attempt_1/7")))
+    job.process.send_signal(signal.SIGTERM)
+    job.wait_for("got SIGTERM")
+    os.kill(preloaded, signal.SIGCONT)
+    assert "without --preload" not in job.expect(143).err
