@@ -131,8 +131,11 @@ void Referee::CheckNoOlderWorkers(const v1::Ticket& ticket) {
 }
 
 void Referee::CheckNotDisplaced(const Node& node, const Cause& cause) {
+  const std::string& summary = cause.summary();
+  const bool written_off = summary.starts_with("this node was out of contact") ||
+                           summary.contains(node.hostname + " was out of contact");
   Require(embedded_ || node.lapsed || node.running == 0 || KeyOf(node.ran) != KeyOf(live_) ||
-              !cause.summary().starts_with("this node was out of contact"),
+              !written_off,
           "an earlier run displaced the live one");
 }
 
@@ -152,6 +155,7 @@ void Referee::NodeStarted(uint64_t id, int nproc, Duration all_died) {
 
 void Referee::Sent(const v1::AgentState& state) {
   Node& node = nodes_.at(state.node().agent_id());
+  node.hostname = state.node().hostname();
   node.leaving |= state.has_leaving();
   node.lapsed |= state.has_stop_cause();
   // A node that a user or its own time limit takes out of the job has an exit code of its own.
@@ -166,6 +170,7 @@ void Referee::Dismissed(uint64_t id) {
 
 void Referee::Received(uint64_t id, const v1::Directive& directive) {
   Node& node = nodes_.at(id);
+  node.last_received = timeline_.now();
   if (const v1::Ticket& ticket = TicketIn(directive);
       !node.leaving && ticket.generation() > node.known.generation())
     node.known = ticket;
@@ -173,8 +178,7 @@ void Referee::Received(uint64_t id, const v1::Directive& directive) {
   node.verdict_came = timeline_.now();
   if (!directive.verdict().history().empty()) {
     const v1::Generation& last = *directive.verdict().history().rbegin();
-    Require(node.leaving || last.cause().kind() == Cause::STOP_REQUESTED ||
-                Milliseconds(last.started_ms()) >= node.all_died,
+    Require(node.leaving || stop_requested_ || Milliseconds(last.started_ms()) >= node.all_died,
             "a resubmitted job was given the verdict of the dead one");
   }
 }
@@ -204,7 +208,9 @@ void Referee::NodeExited(uint64_t id, int code) {
                                                     generation.world_size;
                                            }),
           "an agent exited 0, though not all ranks had succeeded");
-  if (InContact(node) || node.verdict_came)
+  // Contact goes both ways: a node may be heard by the coordinator, and yet hear nothing itself.
+  const bool hears = timeline_.now() - node.last_received < timeouts_.lease;
+  if ((InContact(node) && hears) || node.verdict_came)
     Require(node.contact.owed_code.value_or(code) == code, "nodes disagree on the result");
   const Duration since = std::max(node.verdict_came.value_or(timeline_.now()), kStorm);
   Require(timeline_.now() - since < timeouts_.grace + timeouts_.lease,

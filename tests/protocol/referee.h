@@ -30,6 +30,7 @@ class Referee {
 
   // Something happened that may cost a restart.
   void Fault() { ++faults_; }
+  void StopRequested() { stop_requested_ = true; }
   void WorkersHang() { hung_ = true; }
 
   // What happens at the coordinator.
@@ -69,6 +70,7 @@ class Referee {
     std::optional<int> owed_code;
   };
   struct Node {
+    std::string hostname;
     int nproc = 0;
     Duration all_died;
     bool alive = true;
@@ -80,6 +82,7 @@ class Referee {
     // Since its workers started, they were stopped, or a coordinator had reason to count it as
     // lost.
     bool lapsed = false;
+    Duration last_received;
     std::optional<Duration> verdict_came;
     Contact contact;
   };
@@ -102,6 +105,7 @@ class Referee {
   v1::Ticket live_;
   int faults_ = 0;
   bool hung_ = false;
+  bool stop_requested_ = false;
 
   // About the present coordinator.
   Duration coordinator_started_;

@@ -302,6 +302,7 @@ void World::RunCommand(v1::ControlRequest::Action action, const Node& about) {
   command.request.set_action(action);
   command.request.set_key(kOwnerKey);
   command.request.set_node(about.facts.hostname());
+  if (action == v1::ControlRequest::STOP) referee_.StopRequested();
   calls_.insert(command.call);
   ToHub(hub_number_, std::move(command));
 }
