@@ -6,7 +6,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 
 namespace ptlaunch::agent {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "agent/offers.h"
-#include "agent/report.h"
+#include "lib/failure/report.h"
 #include "lib/job/history.h"
 #include "lib/job/timing.h"
 #include "proto/messages.pb.h"

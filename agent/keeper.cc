@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/logs/final_files.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/os/process_table.h"
 #include "lib/os/signals.h"
 

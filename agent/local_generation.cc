@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 
 namespace ptlaunch::agent {
 

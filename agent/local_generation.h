@@ -13,7 +13,7 @@
 #include "agent/config.h"
 #include "agent/events.h"
 #include "agent/progress.h"
-#include "lib/job/blame.h"
+#include "lib/failure/blame.h"
 
 namespace ptlaunch::agent {
 

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "lib/job/diagnosis.h"
+#include "lib/failure/diagnosis.h"
 #include "lib/os/process_table.h"
 
 namespace ptlaunch::agent {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::agent {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "agent/worker_setup.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/os/cgroup.h"
 #include "lib/os/process_table.h"
 

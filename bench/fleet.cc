@@ -119,7 +119,7 @@ class Fleet {
     EndPhase("quiet");
     failed_ = true;
     Handle(agents_.back(),
-           agent::WorkerExited{.local_rank = agents_.back().first_running++, .exit_code = 1});
+           WorkerExited{.local_rank = agents_.back().first_running++, .exit_code = 1});
   }
 
   void Handle(Agent& agent, const agent::Event& event) {
@@ -140,8 +140,7 @@ class Fleet {
         [&](agent::StopWorkers&) {
           CHECK(failed_) << "the job stopped before any worker failed, so a lease expired";
           while (agent.first_running < kNproc)
-            Handle(agent,
-                   agent::WorkerExited{.local_rank = agent.first_running++, .stopped = true});
+            Handle(agent, WorkerExited{.local_rank = agent.first_running++, .stopped = true});
           Handle(agent, agent::WorkersGone{});
         },
         [](agent::Redial&) { CHECK(false) << "an agent gave up on its coordinator"; },

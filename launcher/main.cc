@@ -17,7 +17,7 @@
 #include "launcher/daemon.h"
 #include "launcher/machine.h"
 #include "launcher/run_command.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/os/fd.h"
 
 namespace ptlaunch {

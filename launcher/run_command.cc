@@ -18,7 +18,7 @@
 #include "launcher/platform/inference.h"
 #include "launcher/remote/launches.h"
 #include "launcher/remote/start.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/os/spawn.h"
 
 namespace ptlaunch {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/logs/error_file.h"
-#include "lib/job/json.h"
+#include "lib/failure/json.h"
 #include "lib/os/fd.h"
 
 namespace ptlaunch::agent {

@@ -13,8 +13,8 @@
 #include "launcher/control/handle.h"
 #include "launcher/control/views.h"
 #include "launcher/endpoint.h"
-#include "lib/job/diagnosis.h"
-#include "lib/job/json.h"
+#include "lib/failure/diagnosis.h"
+#include "lib/failure/json.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::control {

@@ -1,4 +1,4 @@
-#include "lib/job/json.h"
+#include "lib/failure/json.h"
 
 #include <nlohmann/json.hpp>
 

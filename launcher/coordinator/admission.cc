@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/job/job.h"
 
 namespace ptlaunch::coordinator {

@@ -1,7 +1,7 @@
 #include "launcher/coordinator/announcement.h"
 
+#include "lib/failure/rank_ranges.h"
 #include "lib/job/capabilities.h"
-#include "lib/job/rank_ranges.h"
 
 namespace ptlaunch::coordinator {
 

@@ -8,7 +8,7 @@
 #include "launcher/coordinator/admission.h"
 #include "launcher/coordinator/directives.h"
 #include "launcher/coordinator/job_status.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/failure/cause.h"
 #include "lib/job/capabilities.h"
-#include "lib/job/cause.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {

@@ -11,7 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
 #include "launcher/coordinator/exchanges.h"
-#include "lib/job/blame.h"
+#include "lib/failure/blame.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::coordinator {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/admission.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
 

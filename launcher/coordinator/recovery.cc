@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
 

@@ -1,6 +1,6 @@
 #include "launcher/coordinator/restart_policy.h"
 
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 
 namespace ptlaunch::coordinator {
 namespace {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "lib/job/cause.h"
-#include "lib/job/rank_ranges.h"
+#include "lib/failure/cause.h"
+#include "lib/failure/rank_ranges.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {

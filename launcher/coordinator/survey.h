@@ -10,7 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/time.h"
 #include "launcher/coordinator/events.h"
-#include "lib/job/diagnosis.h"
+#include "lib/failure/diagnosis.h"
 
 namespace ptlaunch::coordinator {
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 
 namespace ptlaunch::node {
 namespace {

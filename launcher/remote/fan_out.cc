@@ -16,7 +16,7 @@
 #include "launcher/remote/fan_out_core.h"
 #include "launcher/remote/line_merger.h"
 #include "launcher/remote/start.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/os/signals.h"
 #include "lib/os/spawn.h"
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 

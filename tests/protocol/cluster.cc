@@ -58,7 +58,7 @@ void Cluster::DeliverToCoordinator(const coordinator::Event& event) {
   Drain();
 }
 
-void Cluster::EndWorker(Agent& agent, const agent::WorkerExited& exited) {
+void Cluster::EndWorker(Agent& agent, const WorkerExited& exited) {
   WorkerEnded(agent, exited);
   Drain();
 }
@@ -183,7 +183,7 @@ void Cluster::End(Agent& agent) {
   });
 }
 
-void Cluster::WorkerEnded(Agent& agent, const agent::WorkerExited& exited) {
+void Cluster::WorkerEnded(Agent& agent, const WorkerExited& exited) {
   CHECK(agent.running.erase(exited.local_rank) == 1);
   Post(agent, exited);
   if (agent.running.empty()) Post(agent, agent.gone);

@@ -52,7 +52,7 @@ class Cluster {
   void PauseCoordinator(absl::Duration time);
 
   void Deliver(Agent& agent, const agent::Event& event);
-  void EndWorker(Agent& agent, const agent::WorkerExited& exited);
+  void EndWorker(Agent& agent, const WorkerExited& exited);
   void Succeed(Agent& agent);
   // Both ends learn that the stream has closed. Returns its id.
   StreamId Reset(Agent& agent);
@@ -70,7 +70,7 @@ class Cluster {
   void Dial(Agent& agent);
   void HangUp(Agent& agent);
   void End(Agent& agent);
-  void WorkerEnded(Agent& agent, const agent::WorkerExited& exited);
+  void WorkerEnded(Agent& agent, const WorkerExited& exited);
   void Drain();
 
   absl::Duration now_;

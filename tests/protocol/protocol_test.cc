@@ -2,7 +2,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 #include "lib/job/layout_message.h"
 #include "tests/protocol/cluster.h"
 

@@ -108,12 +108,12 @@ void Workers::Kill() {
 
 void Workers::FailOne() {
   if (running_.empty()) return;
-  agent::WorkerExited exited{.local_rank = *running_.begin(), .exit_code = timeline_.Draw(3)};
+  WorkerExited exited{.local_rank = *running_.begin(), .exit_code = timeline_.Draw(3)};
   if (exited.exit_code == 0) exited.signal = timeline_.OneIn(2) ? SIGTERM : SIGKILL;
   End(exited);
 }
 
-void Workers::End(const agent::WorkerExited& exited) {
+void Workers::End(const WorkerExited& exited) {
   running_.erase(exited.local_rank);
   referee_.WorkerEnded(node_.agent_id(), exited.local_rank, exited.ok() && !exited.stopped);
   const bool last = running_.empty();

@@ -38,7 +38,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   // The action is dropped if the worker has ended by then.
   void Later(int local_rank, Duration time, Action action);
   void Ask(int local_rank, Call call);
-  void End(const agent::WorkerExited& exited);
+  void End(const WorkerExited& exited);
 
   Timeline& timeline_;
   Referee& referee_;

@@ -1,4 +1,4 @@
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 
 #include <csignal>
 

@@ -1,7 +1,7 @@
 // A diagnosis of a large job names every rank, and goes to every node. These functions convert
 // between its lists of ranks and the ranges that stand for them on the wire.
-#ifndef PTLAUNCH_LIB_JOB_RANK_RANGES_H_
-#define PTLAUNCH_LIB_JOB_RANK_RANGES_H_
+#ifndef PTLAUNCH_LIB_FAILURE_RANK_RANGES_H_
+#define PTLAUNCH_LIB_FAILURE_RANK_RANGES_H_
 
 #include <vector>
 
@@ -25,4 +25,4 @@ void Abridge(v1::Diagnosis& diagnosis);
 
 }  // namespace ptlaunch
 
-#endif  // PTLAUNCH_LIB_JOB_RANK_RANGES_H_
+#endif  // PTLAUNCH_LIB_FAILURE_RANK_RANGES_H_

@@ -1,10 +1,10 @@
-#include "lib/job/json.h"
+#include "lib/failure/json.h"
 
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/time/time.h"
-#include "lib/job/rank_ranges.h"
+#include "lib/failure/rank_ranges.h"
 
 namespace ptlaunch {
 namespace {

@@ -1,4 +1,4 @@
-#include "lib/job/diagnosis.h"
+#include "lib/failure/diagnosis.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lib/job/rank_ranges.h"
+#include "lib/failure/rank_ranges.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch {

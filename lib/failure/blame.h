@@ -1,8 +1,8 @@
 // Decides which of a generation's failures caused the others. When one rank vanishes, its peers
 // raise errors or abort, and their reports can arrive first. So the first report is only the first
 // suspect. An agent keeps a Blame for its own workers, and the coordinator keeps one for the job.
-#ifndef PTLAUNCH_LIB_JOB_BLAME_H_
-#define PTLAUNCH_LIB_JOB_BLAME_H_
+#ifndef PTLAUNCH_LIB_FAILURE_BLAME_H_
+#define PTLAUNCH_LIB_FAILURE_BLAME_H_
 
 #include <optional>
 
@@ -49,4 +49,4 @@ class Blame {
 
 }  // namespace ptlaunch
 
-#endif  // PTLAUNCH_LIB_JOB_BLAME_H_
+#endif  // PTLAUNCH_LIB_FAILURE_BLAME_H_

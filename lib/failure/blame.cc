@@ -1,4 +1,4 @@
-#include "lib/job/blame.h"
+#include "lib/failure/blame.h"
 
 #include <algorithm>
 #include <csignal>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "lib/job/cause.h"
+#include "lib/failure/cause.h"
 
 namespace ptlaunch {
 namespace {

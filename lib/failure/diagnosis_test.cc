@@ -1,8 +1,8 @@
-#include "lib/job/diagnosis.h"
+#include "lib/failure/diagnosis.h"
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "lib/job/rank_ranges.h"
+#include "lib/failure/rank_ranges.h"
 
 namespace ptlaunch {
 namespace {

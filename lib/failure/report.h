@@ -1,12 +1,12 @@
 // The words in which an agent tells how a worker, a generation or the job ended.
-#ifndef PTLAUNCH_AGENT_REPORT_H_
-#define PTLAUNCH_AGENT_REPORT_H_
+#ifndef PTLAUNCH_LIB_FAILURE_REPORT_H_
+#define PTLAUNCH_LIB_FAILURE_REPORT_H_
 
 #include <string>
 
 #include "proto/messages.pb.h"
 
-namespace ptlaunch::agent {
+namespace ptlaunch {
 
 struct WorkerExited {
   int local_rank = 0;
@@ -30,6 +30,6 @@ std::string DescribeCause(const v1::Cause& cause);
 std::string DescribeRestart(const v1::Generation& ended, int max_restarts);
 std::string DescribeEnd(const v1::Cause& cause, const v1::Generation& last);
 
-}  // namespace ptlaunch::agent
+}  // namespace ptlaunch
 
-#endif  // PTLAUNCH_AGENT_REPORT_H_
+#endif  // PTLAUNCH_LIB_FAILURE_REPORT_H_

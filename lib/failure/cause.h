@@ -1,6 +1,6 @@
 // Exit codes, and the causes that go with them.
-#ifndef PTLAUNCH_LIB_JOB_CAUSE_H_
-#define PTLAUNCH_LIB_JOB_CAUSE_H_
+#ifndef PTLAUNCH_LIB_FAILURE_CAUSE_H_
+#define PTLAUNCH_LIB_FAILURE_CAUSE_H_
 
 #include <string_view>
 
@@ -39,4 +39,4 @@ bool IsFree(const v1::Cause& cause);
 
 }  // namespace ptlaunch
 
-#endif  // PTLAUNCH_LIB_JOB_CAUSE_H_
+#endif  // PTLAUNCH_LIB_FAILURE_CAUSE_H_

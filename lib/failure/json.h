@@ -1,6 +1,6 @@
 // The JSON that reports and `ptlaunch status` share.
-#ifndef PTLAUNCH_LIB_JOB_JSON_H_
-#define PTLAUNCH_LIB_JOB_JSON_H_
+#ifndef PTLAUNCH_LIB_FAILURE_JSON_H_
+#define PTLAUNCH_LIB_FAILURE_JSON_H_
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -20,4 +20,4 @@ std::string Dump(const Json& json);
 
 }  // namespace ptlaunch
 
-#endif  // PTLAUNCH_LIB_JOB_JSON_H_
+#endif  // PTLAUNCH_LIB_FAILURE_JSON_H_

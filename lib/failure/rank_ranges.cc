@@ -1,4 +1,4 @@
-#include "lib/job/rank_ranges.h"
+#include "lib/failure/rank_ranges.h"
 
 #include <algorithm>
 #include <cstdint>

@@ -1,4 +1,4 @@
-#include "agent/report.h"
+#include "lib/failure/report.h"
 
 #include <algorithm>
 #include <ranges>
@@ -8,13 +8,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lib/job/cause.h"
-#include "lib/job/diagnosis.h"
-#include "lib/job/rank_ranges.h"
+#include "lib/failure/cause.h"
+#include "lib/failure/diagnosis.h"
+#include "lib/failure/rank_ranges.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 
-namespace ptlaunch::agent {
+namespace ptlaunch {
 namespace {
 
 using v1::Cause;
@@ -125,4 +125,4 @@ std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
   return text + DescribeEvidence(cause);
 }
 
-}  // namespace ptlaunch::agent
+}  // namespace ptlaunch

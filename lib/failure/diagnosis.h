@@ -1,6 +1,6 @@
 // Finds the ranks that hold a job up, from where all ranks are.
-#ifndef PTLAUNCH_LIB_JOB_DIAGNOSIS_H_
-#define PTLAUNCH_LIB_JOB_DIAGNOSIS_H_
+#ifndef PTLAUNCH_LIB_FAILURE_DIAGNOSIS_H_
+#define PTLAUNCH_LIB_FAILURE_DIAGNOSIS_H_
 
 #include <map>
 #include <string>
@@ -31,4 +31,4 @@ std::string DescribeStacks(const v1::Diagnosis& diagnosis, int most_frames);
 
 }  // namespace ptlaunch
 
-#endif  // PTLAUNCH_LIB_JOB_DIAGNOSIS_H_
+#endif  // PTLAUNCH_LIB_FAILURE_DIAGNOSIS_H_
