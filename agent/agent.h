@@ -6,13 +6,13 @@
 #include <optional>
 #include <string>
 
-#include "agent/agent_core.h"
-#include "agent/keeper.h"
+#include "agent/core/agent_core.h"
 #include "agent/logs/log_folder.h"
 #include "agent/logs/output.h"
-#include "agent/signal_inbox.h"
-#include "agent/store_host.h"
-#include "agent/workers.h"
+#include "agent/process/keeper.h"
+#include "agent/process/signal_inbox.h"
+#include "agent/process/workers.h"
+#include "agent/services/store_host.h"
 #include "lib/job/job.h"
 #include "lib/os/event_loop.h"
 

@@ -11,7 +11,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/log/check.h"
-#include "agent/agent_core.h"
+#include "agent/core/agent_core.h"
 #include "lib/job/layout_message.h"
 #include "lib/os/net.h"
 #include "lib/os/spawn.h"

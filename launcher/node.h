@@ -1,8 +1,8 @@
 #ifndef PTLAUNCH_LAUNCHER_NODE_H_
 #define PTLAUNCH_LAUNCHER_NODE_H_
 
-#include "agent/keeper.h"
 #include "agent/logs/log_folder.h"
+#include "agent/process/keeper.h"
 #include "lib/job/job.h"
 
 namespace ptlaunch {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "agent/keeper.h"
 #include "agent/logs/log_folder.h"
+#include "agent/process/keeper.h"
 #include "launcher/config/load.h"
 #include "launcher/describe_job.h"
 #include "launcher/node.h"

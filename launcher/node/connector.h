@@ -16,7 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "agent/events.h"
+#include "agent/core/events.h"
 #include "lib/job/job.h"
 
 namespace ptlaunch::node {

@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "agent/offers.h"
+#include "agent/core/offers.h"
 #include "launcher/coordinator/exchanges.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/agent_core.h"
+#include "agent/core/agent_core.h"
 #include "launcher/coordinator/coordinator_core.h"
 #include "lib/job/capabilities.h"
 

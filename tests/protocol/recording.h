@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "agent/events.h"
+#include "agent/core/events.h"
 #include "launcher/coordinator/events.h"
 
 namespace ptlaunch::sim {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <set>
 
-#include "agent/events.h"
+#include "agent/core/events.h"
 #include "tests/protocol/referee.h"
 #include "tests/protocol/timeline.h"
 

@@ -11,7 +11,7 @@
 #include <set>
 #include <string>
 
-#include "agent/agent_core.h"
+#include "agent/core/agent_core.h"
 #include "launcher/coordinator/hub.h"
 #include "launcher/node/connector.h"
 #include "tests/protocol/referee.h"

@@ -1,0 +1,433 @@
+#include "agent/core/agent_core.h"
+
+#include <algorithm>
+#include <csignal>
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lib/failure/cause.h"
+#include "lib/job/capabilities.h"
+#include "lib/os/signals.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+using v1::Cause;
+
+// Long enough to tell the coordinator that this node is leaving.
+constexpr absl::Duration kShortPatience = absl::Seconds(1);
+
+}  // namespace
+
+AgentCore::AgentCore(Config config)
+    : config_(std::move(config)), waiting_(Waiting(absl::ZeroDuration(), config_)) {
+  *state_.mutable_settings() = config_.settings;
+  *state_.mutable_node() = config_.node;
+  state_.mutable_node()->set_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.lease));
+  v1::Policy& policy = *state_.mutable_policy();
+  policy.set_last_call_ms(absl::ToInt64Milliseconds(config_.timeouts.last_call));
+  policy.set_last_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.last_lease));
+  policy.set_backoff_ms(absl::ToInt64Milliseconds(config_.timeouts.backoff));
+}
+
+AgentCore::Phase AgentCore::phase() const {
+  if (exited_) return Phase::kExited;
+  if (departure_.outcome()) return Phase::kLeaving;
+  return waiting_ ? Phase::kWaiting : Phase::kInGeneration;
+}
+
+std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
+  if (phase() == Phase::kExited) return {};
+  clock_.Advance(now);
+  const auto on = [this](const auto& alternative) { On(alternative); };
+  if (!term_hold_.Keep(clock_.now(), event)) std::visit(on, event);
+  for (const Event& released : term_hold_.Release(clock_.now())) std::visit(on, released);
+  UpdateActivity();
+  if (link_.phase() != CoordinatorLink::Phase::kDown && std::exchange(must_send_, false))
+    SendState();
+  if (!busy() && departure_.IsDue(clock_.now(), config_, link_)) Exit();
+  return std::exchange(effects_, {});
+}
+
+void AgentCore::SendState() {
+  state_.set_sequence(state_.sequence() + 1);
+  v1::AgentState state = state_;
+  if (generation_) generation_->CopyTo(state, /*with_answered=*/!link_.up());
+  // The state goes out before any signal to the workers, so that the coordinator hears of a failure
+  // before it hears of the failures that stopping the workers causes on other nodes.
+  effects_.emplace(effects_.begin(), std::move(state));
+}
+
+// A newer state may replace an unsent one, so `ping` stays set until a directive comes.
+void AgentCore::Ping() {
+  state_.set_ping(true);
+  link_.Pinged(now());
+  must_send_ = true;
+}
+
+void AgentCore::UpdateActivity() {
+  if (config_.timeouts.hang == absl::ZeroDuration()) return;
+  const auto activity =
+      generation_ ? generation_->ActivityAt(now(), config_.timeouts) : v1::AgentState::FINISHED;
+  must_send_ |= activity != state_.activity();
+  state_.set_activity(activity);
+}
+
+void AgentCore::On(const Tick&) {
+  if (generation_ && generation_->KillIsDue(now())) effects_.emplace_back(KillWorkers{});
+  if (link_.SincePing(now()) >= config_.timeouts.heartbeat) Ping();
+  if (link_.IsSilentFor(now(), config_.timeouts.lease)) {
+    effects_.emplace_back(Redial{});
+    On(Disconnected{absl::StrCat("no answer for ", InSeconds(config_.timeouts.lease))});
+  }
+  if (phase() == Phase::kLeaving) return;
+  // A spare follows the members' rules for a lost coordinator, so that it does not outlast its job.
+  const bool is_in_a_run =
+      phase() == Phase::kInGeneration || state_.has_ticket() || state_.has_spare_of();
+  if (!link_.up() && is_in_a_run) return WatchAbsentCoordinator();
+  if (phase() == Phase::kWaiting) WatchWait();
+}
+
+void AgentCore::On(const Connected& connected) {
+  link_.Opened(now(), connected.in_process);
+  *state_.mutable_route() = connected.route;
+  Ping();
+}
+
+void AgentCore::On(const Disconnected& disconnected) {
+  link_.Closed(now(), disconnected);
+  if (waiting_) waiting_->LinkClosed(now(), config_);
+}
+
+void AgentCore::On(const v1::Directive& directive) {
+  link_.Heard(now());
+  state_.set_ping(false);
+  TakeRequests(directive);
+  switch (directive.order_case()) {
+    case v1::Directive::kWait:
+      return Wait(directive.wait());
+    case v1::Directive::kOpenStore:
+      if (phase() != Phase::kLeaving &&
+          directive.open_store().generation() > last_store_requested_) {
+        last_store_requested_ = directive.open_store().generation();
+        effects_.emplace_back(directive.open_store());
+      }
+      return;
+    case v1::Directive::kRun:
+      return Run(directive.run());
+    case v1::Directive::kStop:
+      return Stop(directive);
+    case v1::Directive::kVerdict:
+      return TakeVerdict(directive.verdict());
+    case v1::Directive::kRelease:
+      if (phase() == Phase::kLeaving) departure_.ExitBy(now());
+      return;
+    case v1::Directive::kReject: {
+      Cause cause = directive.reject();
+      if (cause.kind() == Cause::JOIN_REFUSED) {
+        cause.set_summary(
+            absl::StrCat("cannot join the job at ", config_.endpoint, ": ", cause.summary()));
+      }
+      return Leave(cause, absl::ZeroDuration());
+    }
+    case v1::Directive::ORDER_NOT_SET:
+      return;
+  }
+}
+
+// Handles what a directive holds besides its order.
+void AgentCore::TakeRequests(const v1::Directive& directive) {
+  must_send_ |= directive.probe();
+  if (const v1::Generation& ended = directive.ended();
+      ended.generation() > last_restart_said_ && phase() != Phase::kLeaving) {
+    last_restart_said_ = ended.generation();
+    history_.Record(ended);
+    effects_.emplace_back(
+        Say{DescribeRestart(ended, config_.settings.max_restarts()), Say::Scope::kJob});
+  }
+  if (generation_ && generation_->number() ==
+                         std::max(directive.run().generation(), directive.stop().generation())) {
+    for (const v1::Answer& answer : directive.answers()) {
+      for (AnswerWorker& reply : generation_->offers().Settle(answer)) {
+        effects_.emplace_back(std::move(reply));
+        must_send_ = true;
+      }
+    }
+  }
+  if (directive.survey() != last_survey_) {
+    state_.clear_survey();
+    state_.clear_stacks();
+    last_survey_ = directive.survey();
+    if (last_survey_ != 0) effects_.emplace_back(CollectStacks{last_survey_});
+  }
+  if (directive.drain() && phase() != Phase::kLeaving)
+    Leave(NodeCause(Cause::NODE_DRAINED, "", " was drained"),
+          config_.timeouts.grace + kReleasePatience);
+}
+
+void AgentCore::Wait(const v1::Directive::Wait& wait) {
+  if (phase() == Phase::kLeaving) return;
+  if (wait.running().generation() > state_.spare_of().generation())
+    *state_.mutable_spare_of() = wait.running();
+  if (!waiting_) waiting_.emplace(now(), config_);
+  if (auto notice = waiting_->Take(now(), wait, config_, link_))
+    effects_.emplace_back(*std::move(notice));
+}
+
+void AgentCore::Run(const v1::Ticket& ticket) {
+  if (ticket.generation() <= generation_number() || busy() || phase() == Phase::kLeaving) return;
+  EnterGeneration(ticket.generation(), config_.node.nproc());
+  *state_.mutable_ticket() = ticket;
+  history_.Record(StartOf(ticket));
+  effects_.emplace_back(Say{
+      absl::StrCat("generation ", ticket.generation(), " starts: node rank ", ticket.node_rank(),
+                   " of ", ticket.node_count(), " runs ranks ", ticket.base_rank(), " to ",
+                   ticket.base_rank() + config_.node.nproc() - 1, " of ", ticket.world_size(),
+                   ", with the store at ", ticket.store_address(), " port ", ticket.store_port()),
+      Say::Scope::kVerbose});
+  if (!ticket.warning().empty() &&
+      ticket.warning() != std::exchange(last_warning_, ticket.warning()))
+    effects_.emplace_back(
+        Say{absl::StrCat("warning: ", Printable(ticket.warning())), Say::Scope::kJob});
+  effects_.emplace_back(StartWorkers{ticket});
+}
+
+void AgentCore::Stop(const v1::Directive& directive) {
+  const v1::Directive::Stop& stop = directive.stop();
+  // The coordinator may have replaced the ticket with this order before the ticket was sent.
+  if (stop.generation() > generation_number() && !busy()) {
+    EnterGeneration(stop.generation(), /*nproc=*/0);
+    if (stop.has_ticket()) *state_.mutable_ticket() = stop.ticket();
+  }
+  if (!generation_ || stop.generation() != generation_->number()) return;
+  if (!generation_->stop_cause()) {
+    must_send_ = true;  // This shows that the node did not cause the failure by vanishing.
+    effects_.emplace_back(Say{absl::StrCat("generation ", stop.generation(),
+                                           " stops: ", Printable(stop.cause().summary())),
+                              Say::Scope::kVerbose});
+  }
+  generation_->SetStopCause(stop.cause());
+  StopWorkersOnce();
+  if (Can(directive, v1::ANSWERS_WHILE_STOPPING)) return;
+  // A worker that waited for an answer would be killed before it had saved its state.
+  std::ranges::move(generation_->offers().RefuseAll("the job is stopping, and this coordinator is "
+                                                    "too old to run the call in the grace period"),
+                    std::back_inserter(effects_));
+}
+
+void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
+  if (departure_.has_verdict()) return;
+  departure_.TakeVerdict(now(), verdict, link_);
+  for (const v1::Generation& entry : verdict.history()) history_.Record(entry);
+  // Every node sends the verdict back, so the copy leaves out whatever grows with the job.
+  v1::Verdict& copy = *state_.mutable_verdict();
+  if (verdict.has_cause()) *copy.mutable_cause() = verdict.cause();
+  if (verdict.cause().evidence().has_diagnosis()) copy.mutable_cause()->clear_evidence();
+  must_send_ = true;
+  StopWorkersOnce();
+  if (!state_.has_ticket() && !verdict.has_cause())
+    effects_.emplace_back(Say{"the job has finished without this spare, which ran no worker"});
+}
+
+void AgentCore::EnterGeneration(int64_t number, int nproc) {
+  generation_.emplace(now(), number, nproc);
+  waiting_.reset();
+  state_.clear_spare_of();
+}
+
+void AgentCore::On(const StoreOpened& opened) {
+  state_.set_store_generation(opened.generation);
+  state_.set_store_port(opened.port);
+  must_send_ = true;
+}
+
+void AgentCore::On(const StoreUnfit& unfit) {
+  if (unfit.generation != generation_number()) return;
+  generation_->SetStoreUnfit();
+  must_send_ = true;
+  if (unfit.old_client) {
+    Fail(MakeCause(Cause::OLD_STORE_CLIENT,
+                   "the workers use torch 2.1 or older, so rank 0 will host the store; "
+                   "--store worker skips this step"));
+  }
+}
+
+void AgentCore::On(const WorkerExited& exited) {
+  // Another worker may be waiting for this one, and the coordinator can then end its wait.
+  must_send_ |= generation_->offers().has_pending();
+  if (const auto failure = generation_->TakeExit(now(), exited, state_.ticket(), config_))
+    Fail(*failure);
+}
+
+void AgentCore::On(const WorkersGone& gone) {
+  generation_->TakeEnd(gone);
+  must_send_ = true;
+}
+
+void AgentCore::On(const Unkillable& unkillable) {
+  const Cause cause =
+      NodeCause(Cause::NODE_LOST, "",
+                " leaves the job, because SIGKILL does not end " + unkillable.processes);
+  effects_.emplace_back(Say{cause.summary()});
+  generation_->GiveUpOnWorkers();
+  must_send_ = true;
+  Leave(cause, config_.timeouts.grace + kReleasePatience);
+}
+
+void AgentCore::On(const WorkerAsked& asked) {
+  const std::string error =
+      busy() ? generation_->offers().Add(asked, state_.ticket(), config_.node.nproc())
+             : "the generation has ended";
+  if (!error.empty()) effects_.emplace_back(RefuseCall(asked.call, error));
+  must_send_ |= error.empty();
+}
+
+void AgentCore::On(const Progressed& progressed) {
+  if (generation_) generation_->progress().Note(now(), progressed.heartbeat);
+}
+
+void AgentCore::On(const StacksCollected& collected) {
+  if (collected.survey != last_survey_) return;
+  state_.set_survey(collected.survey);
+  state_.mutable_stacks()->Assign(collected.stacks.begin(), collected.stacks.end());
+  must_send_ = true;
+}
+
+void AgentCore::On(const StopSignalled& signalled) {
+  departure_.Hurry();
+  // A second Ctrl-C means "now". A second SIGTERM does not, because SLURM sends two at a time
+  // limit.
+  if (signalled.signal == SIGINT && !first_interrupt_) first_interrupt_ = now();
+  if (signalled.signal == SIGINT && now() - *first_interrupt_ >= absl::Seconds(1)) {
+    if (busy()) effects_.emplace_back(KillWorkers{});
+    return departure_.ExitBy(now() + kShortPatience);
+  }
+  SignalWorkers(signalled.signal, signalled.workers_have_it);
+  Cause cause =
+      NodeCause(Cause::NODE_SIGNALLED, "ptlaunch on ", " got " + SignalName(signalled.signal));
+  cause.set_signal(signalled.signal);
+  cause.set_exit_code(kExitSignalBase + signalled.signal);
+  // While other nodes' workers save their state, they may need this node's store and coordinator.
+  const bool others_have_workers = !waiting_ && !departure_.has_verdict();
+  Leave(cause, others_have_workers ? config_.timeouts.grace + kReleasePatience : kShortPatience);
+}
+
+void AgentCore::On(const KeeperDied&) {
+  departure_.Hurry();
+  if (busy()) {
+    generation_->NoteSignal(SIGKILL, absl::InfiniteDuration());
+    effects_.emplace_back(KillWorkers{});
+  }
+  Leave(NodeCause(Cause::NODE_LOST, "ptlaunch on ", " was killed"), kShortPatience);
+}
+
+void AgentCore::On(const CannotGoOn& cannot) { Leave(cannot.cause, kShortPatience); }
+
+void AgentCore::WatchWait() {
+  if (waiting_->unlimited()) return;
+  if (const auto timeout = waiting_->TimedOut(now(), config_, link_)) {
+    Leave(*timeout, kShortPatience);
+  } else if (link_.up()) {
+    if (waiting_->NeedsFreshReason(now(), config_) && !state_.ping()) Ping();
+  } else if (auto notice = waiting_->NoticeIfDue(now(), config_, link_)) {
+    effects_.emplace_back(*std::move(notice));
+  }
+}
+
+// The agent keeps its workers while it waits for the coordinator to come back or to be replaced. It
+// gives up early if the job has no restart left, and would need one.
+void AgentCore::WatchAbsentCoordinator() {
+  const Timeouts& timeouts = config_.timeouts;
+  const absl::Duration away = link_.SinceUp(now());
+  if (away < timeouts.redial) return;
+  const bool has_daemon = config_.standalone_coordinator;
+  const bool is_member = phase() == Phase::kInGeneration;
+  const bool was_stopped = is_member && generation_->stop_cause();
+  const std::optional<Cause> failure = is_member ? generation_->KnownFailure() : std::nullopt;
+  // A daemon gets a lease to come back, so that all nodes get the same verdict from it. A refused
+  // connection shows that an embedded coordinator has died, and with it its node's workers.
+  const bool needs_restart =
+      has_daemon
+          ? failure && failure->kind() != Cause::NODE_SIGNALLED && away >= timeouts.lease
+          : link_.problem().refused || was_stopped || (is_member && generation_->has_failure());
+  const bool has_budget =
+      std::max(state_.ticket().restarts_used(), state_.spare_of().restarts_used()) <
+      config_.settings.max_restarts();
+  const bool timed_out = away >= timeouts.coordinator_away;
+  if ((has_budget || !needs_restart) && !timed_out) {
+    if (!link_.ShouldTellOfOutage()) return;
+    effects_.emplace_back(Say{Printable(absl::StrCat(
+        "lost contact with the coordinator at ", config_.endpoint, " (", link_.problem().reason,
+        "); waiting up to ", InSeconds(timeouts.coordinator_away), " for it"))});
+    return;
+  }
+  const Cause lost = MakeCause(
+      Cause::NODE_LOST,
+      absl::StrCat(
+          has_daemon ? "" : "the node that hosts ", "the coordinator at ", config_.endpoint,
+          " was lost",
+          timed_out ? " and did not come back within " + InSeconds(timeouts.coordinator_away) : "",
+          ": ", link_.problem().reason));
+  // A failure that the coordinator never confirmed may be a mere result of the hosting node's
+  // death.
+  Leave(was_stopped || (has_daemon && needs_restart) ? failure.value_or(lost) : lost,
+        absl::ZeroDuration());
+}
+
+void AgentCore::Fail(const Cause& cause) {
+  must_send_ |= generation_->Fail(cause);
+  StopWorkersOnce();
+}
+
+void AgentCore::SignalWorkers(int signal, bool they_have_it) {
+  if (generation_ && generation_->NoteSignal(signal, now() + config_.timeouts.grace))
+    effects_.emplace_back(StopWorkers{they_have_it ? 0 : signal});
+}
+
+void AgentCore::StopWorkersOnce() {
+  if (generation_ && !generation_->was_signalled()) SignalWorkers(SIGTERM);
+}
+
+// `patience` is how long the agent waits for its release, if its workers are gone by then.
+void AgentCore::Leave(const Cause& cause, absl::Duration patience) {
+  departure_.ExitBy(now() + patience);
+  if (!departure_.Leave(cause)) return;
+  *state_.mutable_leaving() = cause;
+  must_send_ = true;
+  StopWorkersOnce();
+}
+
+// A cause about this node, whose summary has the hostname between the two texts.
+Cause AgentCore::NodeCause(Cause::Kind kind, std::string_view before,
+                           std::string_view after) const {
+  Cause cause = MakeCause(kind, absl::StrCat(before, config_.node.hostname(), after));
+  cause.set_hostname(config_.node.hostname());
+  return cause;
+}
+
+void AgentCore::Exit() {
+  exited_ = true;
+  const v1::Verdict& outcome = *departure_.outcome();
+  if (!outcome.has_cause()) {
+    effects_.emplace_back(Say{"the job succeeded", Say::Scope::kVerbose});
+    effects_.emplace_back(agent::Exit{.history = history_.entries()});
+    return;
+  }
+  const Cause& cause = outcome.cause();
+  // With no verdict and no restart, nothing else would tell the user of a worker's failure.
+  if (!departure_.has_verdict() && last_restart_said_ < generation_number()) {
+    const std::optional<Cause> untold = generation_->KnownFailure();
+    if (untold && untold->has_rank() && untold->summary() != cause.summary())
+      effects_.emplace_back(Say{DescribeCause(*untold)});
+  }
+  const auto& told = outcome.history();
+  const bool counted = !told.empty() && told.rbegin()->cause().summary() == cause.summary();
+  const std::string message = DescribeEnd(cause, counted ? *told.rbegin() : v1::Generation());
+  effects_.emplace_back(
+      Say{message, departure_.has_verdict() ? Say::Scope::kJob : Say::Scope::kNode});
+  effects_.emplace_back(agent::Exit{cause, message, history_.entries()});
+}
+
+}  // namespace ptlaunch::agent

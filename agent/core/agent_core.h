@@ -1,0 +1,102 @@
+// An agent's decisions. It has no clock, socket, process, lock or random source.
+#ifndef PTLAUNCH_AGENT_CORE_AGENT_CORE_H_
+#define PTLAUNCH_AGENT_CORE_AGENT_CORE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "agent/core/config.h"
+#include "agent/core/coordinator_link.h"
+#include "agent/core/departure.h"
+#include "agent/core/events.h"
+#include "agent/core/local_generation.h"
+#include "agent/core/term_hold.h"
+#include "agent/core/waiting.h"
+#include "lib/job/history.h"
+#include "lib/job/timing.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+class AgentCore {
+ public:
+  // docs/architecture.md has the diagram.
+  enum class Phase : uint8_t { kWaiting, kInGeneration, kLeaving, kExited };
+
+  explicit AgentCore(Config config);
+
+  std::vector<Effect> Handle(absl::Duration now, const Event& event);
+  Phase phase() const;
+
+ private:
+  void On(const Tick&);
+  void On(const Connected& connected);
+  void On(const Disconnected& disconnected);
+  void On(const v1::Directive& directive);
+  void On(const StoreOpened& opened);
+  void On(const StoreUnfit& unfit);
+  void On(const WorkerExited& exited);
+  void On(const WorkersGone& gone);
+  void On(const WorkerAsked& asked);
+  void On(const Unkillable& unkillable);
+  void On(const Progressed& progressed);
+  void On(const StacksCollected& collected);
+  void On(const StopSignalled& signalled);
+  void On(const KeeperDied&);
+  void On(const CannotGoOn& cannot);
+
+  void TakeRequests(const v1::Directive& directive);
+  void Wait(const v1::Directive::Wait& wait);
+  void Run(const v1::Ticket& ticket);
+  void Stop(const v1::Directive& directive);
+  void TakeVerdict(const v1::Verdict& verdict);
+  void EnterGeneration(int64_t number, int nproc);
+
+  void WatchWait();
+  void WatchAbsentCoordinator();
+  void Fail(const v1::Cause& cause);
+  void SignalWorkers(int signal, bool they_have_it = false);
+  void StopWorkersOnce();
+  void Leave(const v1::Cause& cause, absl::Duration patience);
+  void Exit();
+
+  void Ping();
+  void UpdateActivity();
+  void SendState();
+  v1::Cause NodeCause(v1::Cause::Kind kind, std::string_view before, std::string_view after) const;
+
+  absl::Duration now() const { return clock_.now(); }
+  bool busy() const { return generation_ && generation_->busy(); }
+  int64_t generation_number() const { return generation_ ? generation_->number() : 0; }
+
+  Config config_;
+  AwakeClock clock_;
+  TermHold term_hold_;
+  CoordinatorLink link_;
+  // Set while the agent waits for a generation to start.
+  std::optional<Waiting> waiting_;
+  // The last generation that the agent ran or was told to stop.
+  std::optional<LocalGeneration> generation_;
+  Departure departure_;
+  History history_;
+  bool exited_ = false;
+
+  // The agent's state, without the fields that `generation_` adds.
+  v1::AgentState state_;
+  bool must_send_ = false;
+  std::vector<Effect> effects_;
+
+  // Directives repeat themselves, and these keep the agent from acting twice.
+  int64_t last_restart_said_ = 0;
+  int64_t last_store_requested_ = 0;
+  std::string last_warning_;
+  uint64_t last_survey_ = 0;
+  std::optional<absl::Duration> first_interrupt_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_CORE_AGENT_CORE_H_

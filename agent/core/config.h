@@ -1,0 +1,29 @@
+#ifndef PTLAUNCH_AGENT_CORE_CONFIG_H_
+#define PTLAUNCH_AGENT_CORE_CONFIG_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lib/job/timing.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+// What an agent's decisions need to know about its job and its node.
+struct Config {
+  v1::Settings settings;
+  v1::Node node;
+  // The coordinator's, for messages.
+  std::string endpoint;
+  Timeouts timeouts;
+  // The coordinator is a daemon, and so no part of any node.
+  bool standalone_coordinator = false;
+  std::set<int> no_restart_codes;
+  // By local rank.
+  std::vector<std::string> device_names;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_CORE_CONFIG_H_

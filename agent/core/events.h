@@ -1,0 +1,94 @@
+// What goes into an agent's decisions, and what comes out.
+#ifndef PTLAUNCH_AGENT_CORE_EVENTS_H_
+#define PTLAUNCH_AGENT_CORE_EVENTS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "agent/core/offers.h"
+#include "lib/failure/report.h"
+#include "lib/job/history.h"
+#include "lib/job/timing.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+// Events, besides Tick, WorkerExited, WorkerAsked and the coordinator's Directive.
+struct Connected {
+  v1::Route route;
+  // The coordinator runs in the agent's own process, so this link cannot break.
+  bool in_process = false;
+};
+// The stream ended, or an attempt to open one failed. The driver keeps dialling by itself.
+struct Disconnected {
+  std::string reason;
+  // The coordinator's machine is up, and nothing listens there.
+  bool refused = false;
+};
+struct StoreOpened {
+  int64_t generation = 0;
+  int port = 0;
+};
+struct StoreUnfit {
+  int64_t generation = 0;
+  // It cannot serve these workers at all, rather than one of their requests.
+  bool old_client = false;
+};
+// Every worker has been reported, and no descendant is left.
+struct WorkersGone {
+  std::map<int, v1::Evidence> evidence;  // By local rank.
+};
+// In place of WorkersGone: these processes have outlasted SIGKILL.
+struct Unkillable {
+  std::string processes;
+};
+struct Progressed {
+  bool heartbeat = false;  // Otherwise, output.
+};
+struct StacksCollected {
+  uint64_t survey = 0;
+  std::vector<v1::Stack> stacks;
+};
+struct StopSignalled {
+  int signal = 0;
+  bool workers_have_it = false;
+};
+struct KeeperDied {};
+// The driver found that this node cannot take part.
+struct CannotGoOn {
+  v1::Cause cause;
+};
+using Event = std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit,
+                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed,
+                           StacksCollected, StopSignalled, KeeperDied, CannotGoOn>;
+
+// Effects, besides sending an AgentState, carrying out an OpenStore, and AnswerWorker.
+struct Redial {};
+struct StartWorkers {
+  v1::Ticket ticket;
+};
+struct StopWorkers {
+  int signal = 0;  // 0 if they have had one.
+};
+struct KillWorkers {};
+struct CollectStacks {
+  uint64_t survey = 0;
+};
+struct Say {
+  enum class Scope : uint8_t { kNode, kJob, kVerbose };
+
+  std::string text;
+  Scope scope = Scope::kNode;
+};
+// The last effect.
+using Exit = Ending;
+using Effect = std::variant<v1::AgentState, v1::Directive::OpenStore, AnswerWorker, Redial,
+                            StartWorkers, StopWorkers, KillWorkers, CollectStacks, Say, Exit>;
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_CORE_EVENTS_H_

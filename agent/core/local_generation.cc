@@ -1,0 +1,88 @@
+#include "agent/core/local_generation.h"
+
+#include <utility>
+
+#include "lib/failure/cause.h"
+
+namespace ptlaunch::agent {
+
+LocalGeneration::LocalGeneration(absl::Duration now, int64_t number, int nproc)
+    : number_(number), nproc_(nproc), busy_(nproc > 0), progress_(now) {}
+
+std::optional<v1::Cause> LocalGeneration::KnownFailure() const {
+  // Where the coordinator named this node's own failure, only the node's copy has the evidence.
+  const bool is_own =
+      has_failure() && (!stop_cause_ || stop_cause_->summary() == blame_.cause()->summary());
+  const std::optional<v1::Cause>& cause = is_own ? blame_.cause() : stop_cause_;
+  return cause && !IsFree(*cause) ? cause : std::nullopt;
+}
+
+v1::AgentState::Activity LocalGeneration::ActivityAt(absl::Duration now,
+                                                     const Timeouts& timeouts) const {
+  return std::ssize(exited_ranks_) == nproc_ ? v1::AgentState::FINISHED
+                                             : progress_.At(now, timeouts);
+}
+
+void LocalGeneration::CopyTo(v1::AgentState& state, bool with_answered) const {
+  state.set_generation(number_);
+  state.set_busy(busy_);
+  state.set_succeeded(succeeded_);
+  state.set_store_unfit(store_unfit_);
+  state.set_stopped_workers(stopped_workers_);
+  state.set_failed_workers(static_cast<int>(failures_.size()));
+  if (has_failure()) *state.mutable_failure() = *blame_.cause();
+  if (stop_cause_) *state.mutable_stop_cause() = *stop_cause_;
+  if (busy_ && was_signalled())
+    state.mutable_exited_ranks()->Assign(exited_ranks_.begin(), exited_ranks_.end());
+  offers_.CopyTo(state, with_answered);
+}
+
+std::optional<v1::Cause> LocalGeneration::TakeExit(absl::Duration now, const WorkerExited& exited,
+                                                   const v1::Ticket& ticket, const Config& config) {
+  const int rank = exited_ranks_.emplace_back(ticket.base_rank() + exited.local_rank);
+  if (exited.stopped) {
+    ++stopped_workers_;
+  } else if (exited.ok()) {
+    ++succeeded_workers_;
+  } else {
+    const auto& devices = config.device_names;
+    v1::Cause cause =
+        CauseOf(exited, rank, config.node.hostname(),
+                exited.local_rank < std::ssize(devices) ? devices[exited.local_rank] : "");
+    cause.set_no_restart(config.no_restart_codes.contains(cause.exit_code()));
+    return failures_.emplace_back(std::move(cause));
+  }
+  // What the workers left running, a checkpoint upload for example, gets the grace period too.
+  if (std::ssize(exited_ranks_) == nproc_ && !was_signalled())
+    kill_at_ = now + config.timeouts.grace;
+  return std::nullopt;
+}
+
+void LocalGeneration::TakeEnd(const WorkersGone& gone) {
+  busy_ = false;
+  succeeded_ = succeeded_workers_ == nproc_;
+  kill_at_.reset();
+  offers_.DropPending();
+  for (v1::Cause& failure : failures_) {
+    if (const auto evidence = gone.evidence.find(failure.local_rank());
+        evidence != gone.evidence.end())
+      *failure.mutable_evidence() = evidence->second;
+    blame_.Report(failure);
+    blame_.NoteEvidence(failure);
+  }
+  if (has_failure()) blame_.Conclude();
+}
+
+bool LocalGeneration::NoteSignal(int signal, absl::Duration grace_ends) {
+  if (!busy_ || !signals_sent_.insert(signal).second) return false;
+  if (!kill_at_) kill_at_ = grace_ends;
+  return true;
+}
+
+bool LocalGeneration::KillIsDue(absl::Duration now) {
+  if (!kill_at_ || now < *kill_at_) return false;
+  kill_at_.reset();
+  return true;
+}
+
+}  // namespace ptlaunch::agent

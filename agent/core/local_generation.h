@@ -1,0 +1,76 @@
+// This node's part in one generation: its workers, their exchanges, and how they ended. The agent
+// reports it until the next generation replaces it, so nothing in it needs a reset.
+#ifndef PTLAUNCH_AGENT_CORE_LOCAL_GENERATION_H_
+#define PTLAUNCH_AGENT_CORE_LOCAL_GENERATION_H_
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "agent/core/config.h"
+#include "agent/core/events.h"
+#include "agent/core/progress.h"
+#include "lib/failure/blame.h"
+
+namespace ptlaunch::agent {
+
+class LocalGeneration {
+ public:
+  // With `nproc` 0, the generation was stopped before this node had started any worker.
+  LocalGeneration(absl::Duration now, int64_t number, int nproc);
+
+  int64_t number() const { return number_; }
+  // Some process of the generation is still alive.
+  bool busy() const { return busy_; }
+  bool was_signalled() const { return !signals_sent_.empty(); }
+  bool has_failure() const { return blame_.cause().has_value(); }
+  // Why the coordinator stopped the generation, if it has.
+  const std::optional<v1::Cause>& stop_cause() const { return stop_cause_; }
+  // What ended the generation, as far as this node knows without a verdict.
+  std::optional<v1::Cause> KnownFailure() const;
+  v1::AgentState::Activity ActivityAt(absl::Duration now, const Timeouts& timeouts) const;
+  // `with_answered` also repeats the offers that were answered, for a new coordinator.
+  void CopyTo(v1::AgentState& state, bool with_answered) const;
+
+  Offers& offers() { return offers_; }
+  Progress& progress() { return progress_; }
+  void SetStopCause(const v1::Cause& cause) { stop_cause_ = cause; }
+  void SetStoreUnfit() { store_unfit_ = true; }
+  // Returns whether the node's first suspect has changed.
+  bool Fail(const v1::Cause& cause) { return blame_.Report(cause) != Blame::Change::kNone; }
+
+  // Returns the failure, if the worker failed by itself.
+  std::optional<v1::Cause> TakeExit(absl::Duration now, const WorkerExited& exited,
+                                    const v1::Ticket& ticket, const Config& config);
+  void TakeEnd(const WorkersGone& gone);
+  void GiveUpOnWorkers() { busy_ = false; }
+
+  // Starts the grace period. Returns false if the workers are gone, or have had this signal.
+  bool NoteSignal(int signal, absl::Duration grace_ends);
+  // Returns true once, when the grace period is over.
+  bool KillIsDue(absl::Duration now);
+
+ private:
+  int64_t number_;
+  int nproc_;
+  bool busy_;
+  bool succeeded_ = false;
+  bool store_unfit_ = false;
+  std::vector<int> exited_ranks_;
+  int succeeded_workers_ = 0;
+  int stopped_workers_ = 0;
+  std::vector<v1::Cause> failures_;
+  Blame blame_;
+  std::optional<v1::Cause> stop_cause_;
+  std::set<int> signals_sent_;
+  std::optional<absl::Duration> kill_at_;
+  Offers offers_;
+  Progress progress_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_CORE_LOCAL_GENERATION_H_

@@ -1,0 +1,127 @@
+#include "agent/process/keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "agent/logs/final_files.h"
+#include "lib/failure/cause.h"
+#include "lib/os/process_table.h"
+#include "lib/os/signals.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+// After "helper & exec ptlaunch" or "ptlaunch > >(tee log)" there are children that are not ours.
+std::vector<pid_t> InheritedProcesses() {
+  std::vector<pid_t> pids;
+  siginfo_t info{};
+  if (waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return pids;
+  for (const Process& process : Descendants()) pids.push_back(process.pid);
+  return pids;
+}
+
+// Passes on the signals that the launcher which started this one sends, one byte each. A zero shows
+// that it is alive. Returns whether it is.
+bool RelayRemote(const Fd& lifeline) {
+  std::array<char, 256> bytes{};
+  const ssize_t size = read(STDIN_FILENO, bytes.data(), bytes.size());
+  for (ssize_t i = 0; i < size; ++i) {
+    if (bytes[i] != 0) std::ignore = write(lifeline.get(), &bytes[i], 1);
+  }
+  return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
+// Returns the agent's wait status. As process 1 of a container, the keeper also reaps for others.
+int RelayUntilExit(const Job& job, pid_t agent, const Fd& signals, Fd lifeline) {
+  fcntl(lifeline.get(), F_SETFL, O_NONBLOCK);
+  std::array<pollfd, 2> sources = {
+      {{signals.get(), POLLIN}, {job.remote_patience ? STDIN_FILENO : -1, POLLIN}}};
+  pollfd& remote = sources[1];
+  while (true) {
+    const bool has_deadline = remote.fd >= 0 && *job.remote_patience != absl::InfiniteDuration();
+    const timespec patience = absl::ToTimespec(job.remote_patience.value_or(absl::ZeroDuration()));
+    const int ready =
+        ppoll(sources.data(), sources.size(), has_deadline ? &patience : nullptr, nullptr);
+    if (ready == 0 || (remote.revents != 0 && !RelayRemote(lifeline))) {
+      remote.fd = -1;
+      lifeline.Reset();
+    }
+    for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof(info)) == sizeof(info);) {
+      const auto number = static_cast<char>(info.ssi_signo);
+      if (number != SIGCHLD) std::ignore = write(lifeline.get(), &number, 1);
+    }
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (pid == agent) return status;
+    }
+  }
+}
+
+void Sweep(const std::vector<pid_t>& spared) {
+  constexpr int kRounds = 1000;  // A process in uninterruptible sleep may never go.
+  for (int round = 0; round < kRounds; ++round) {
+    pid_t reaped = 0;
+    while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
+    }
+    if (reaped < 0) return;
+    const std::vector<Process> left = Descendants(spared);
+    if (left.empty()) return;
+    for (const Process& process : left) kill(process.pid, SIGKILL);
+    absl::SleepFor(absl::Milliseconds(3));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& agent) {
+  std::vector<int> handled = {SIGCHLD, SIGWINCH};
+  handled.insert(handled.end(), job.stop_signals.begin(), job.stop_signals.end());
+  handled.insert(handled.end(), job.forwarded_signals.begin(), job.forwarded_signals.end());
+  const sigset_t signals = SignalSet(handled);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  signal(SIGCHLD, SIG_DFL);  // If it was ignored, the kernel would discard exit codes.
+  signal(SIGPIPE, SIG_IGN);
+
+  auto lifeline = MakePipe();
+  if (!lifeline.ok()) return lifeline.status();
+  Fd signal_fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signal_fd) return absl::ErrnoToStatus(errno, "cannot watch for signals");
+  const std::vector<pid_t> inherited = InheritedProcesses();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t pid = fork();
+  if (pid < 0) return absl::ErrnoToStatus(errno, "cannot start the agent");
+  if (pid == 0) {
+    lifeline->write.Reset();
+    setsid();  // A SIGKILL to the keeper's process group must leave the agent to clean up.
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    agent({std::move(lifeline->read), std::move(signal_fd)});
+    _exit(kExitLauncherFailed);
+  }
+
+  lifeline->read.Reset();
+  const int status = RelayUntilExit(job, pid, signal_fd, std::move(lifeline->write));
+  Sweep(inherited);
+  if (WIFEXITED(status)) return WEXITSTATUS(status);
+  const v1::Cause cause =
+      MakeSignalCause(v1::Cause::NODE_LOST, WTERMSIG(status),
+                      absl::StrCat("the agent process was killed by ", SignalName(WTERMSIG(status)),
+                                   ", and its workers with it"));
+  const std::string message = "job failed: " + cause.summary();
+  WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: ", message, "\n")).IgnoreError();
+  WriteFinalFiles(job, {cause, message}).IgnoreError();
+  return cause.exit_code();
+}
+
+}  // namespace ptlaunch::agent

@@ -1,0 +1,168 @@
+#include "agent/process/preloader.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+constexpr absl::Duration kForkPatience = absl::Seconds(20);
+constexpr absl::Duration kFullSocketPause = absl::Milliseconds(1);
+constexpr absl::Duration kImportPatience = absl::Minutes(10);
+// The interpreter and -u.
+constexpr size_t kInterpreterWords = 2;
+
+bool SendPacket(int socket, std::string& data, const std::array<int, 3>* streams) {
+  iovec part{data.data(), data.size()};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(*streams))> control{};
+  if (streams != nullptr) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof(*streams));
+    std::memcpy(CMSG_DATA(header), streams, sizeof(*streams));
+  }
+  return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
+}  // namespace
+
+Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit open_files,
+                     std::function<void(std::string)> say)
+    : job_(job),
+      say_(std::move(say)),
+      flush_again_(loop, [this] { Flush(); }),
+      deadline_(
+          loop,
+          [this] {
+            GiveUp(ready_ ? "the preloaded process does not answer" : "the imports do not end");
+          }),
+      slow_notice_(loop, [this] {
+        if (pid_ != 0 && !ready_) say_("still waiting for the imports of --preload");
+      }) {
+  if (!job.program.preload) return;
+  std::array<int, 2> ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
+  socket_.Reset(ends[0]);
+  const Fd other(ends[1]);
+  SpawnOptions options{.path = job.program.path,
+                       .arguments = job.program.arguments,
+                       .stdio = {other.get(), STDOUT_FILENO, STDERR_FILENO},
+                       .open_files = open_files};
+  options.arguments.insert(
+      options.arguments.begin() + kInterpreterWords,
+      {job.support_folder + "/boot/ptlaunch_preload.py", absl::StrJoin(*job.program.preload, ",")});
+  for (const auto& [name, value] : job.environment)
+    options.environment.push_back(absl::StrCat(name, "=", value));
+  const auto child = socket_ ? Spawn(options) : absl::ErrnoToStatus(errno, "cannot make a socket");
+  if (!child.ok()) {
+    GiveUp(std::string(child.status().message()));
+    return;
+  }
+  pid_ = child->pid;
+  reaper.AddHelper(pid_);
+  slow_notice_.Start(absl::Seconds(30));
+  deadline_.Start(kImportPatience);
+  watch_.emplace(loop, socket_.get(), [this] { Receive(); });
+}
+
+void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
+  if (pid_ == 0) return done({});
+  workers_ = std::move(workers);
+  done_ = std::move(done);
+  if (ready_) SendRequest();
+}
+
+bool Preloader::Cancel() {
+  if (ready_) return false;
+  done_ = nullptr;
+  // The next generation would hang in the same way.
+  if (job_.timeouts.hang != absl::ZeroDuration() &&
+      MonotonicNow() - started_ >= job_.timeouts.startup)
+    GiveUp("the imports do not end");
+  return true;
+}
+
+void Preloader::SendRequest() {
+  constexpr std::string_view kSeparator("\0", 1);
+  for (const SpawnOptions& worker : workers_) {
+    std::vector<std::string> fields = {absl::StrJoin(worker.cpus, " "),
+                                       absl::StrCat(worker.arguments.size() - kInterpreterWords)};
+    fields.insert(fields.end(), worker.arguments.begin() + kInterpreterWords,
+                  worker.arguments.end());
+    // Only what the preloaded process lacks, so that a packet stays small.
+    for (const std::string& variable : worker.environment) {
+      const auto [name, value] = std::pair<std::string_view, std::string_view>(
+          absl::StrSplit(variable, absl::MaxSplits('=', 1)));
+      if (const auto shared = job_.environment.find(name);
+          shared == job_.environment.end() || shared->second != value)
+        fields.push_back(variable);
+    }
+    unsent_.push_back(absl::StrJoin(fields, kSeparator));
+  }
+  unsent_.emplace_back("go");
+  deadline_.Start(kForkPatience);
+  Flush();
+}
+
+void Preloader::Flush() {
+  for (; !unsent_.empty(); unsent_.pop_front()) {
+    const size_t index = workers_.size() + 1 - unsent_.size();
+    const auto* streams = index < workers_.size() ? &workers_[index].stdio : nullptr;
+    if (SendPacket(socket_.get(), unsent_.front(), streams)) continue;
+    if (errno == EAGAIN) return flush_again_.Start(kFullSocketPause);
+    return GiveUp("the preloaded process takes no request");
+  }
+}
+
+void Preloader::Receive() {
+  std::array<char, 64 << 10> buffer;
+  const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  if (size < 0 && errno == EAGAIN) return;
+  if (size <= 0) return GiveUp("the preloaded process died");
+  std::string_view text(buffer.data(), size);
+  if (absl::ConsumePrefix(&text, "unsafe ")) return GiveUp(Printable(text));
+  if (text == "ready") {
+    ready_ = true;
+    deadline_.Cancel();
+    if (done_) SendRequest();
+    return;
+  }
+  std::vector<pid_t> pids;
+  for (const std::string_view word : absl::StrSplit(text, ' ')) {
+    if (pid_t pid = 0; absl::SimpleAtoi(word, &pid)) pids.push_back(pid);
+  }
+  if (!done_ || pids.size() != workers_.size())
+    return GiveUp("the preloaded process gave a wrong answer");
+  deadline_.Cancel();
+  std::exchange(done_, nullptr)(std::move(pids));
+}
+
+void Preloader::GiveUp(const std::string& reason) {
+  say_(absl::StrCat("warning: starting workers without --preload, because ", reason));
+  if (pid_ != 0) kill(-pid_, SIGKILL);
+  pid_ = 0;
+  deadline_.Cancel();
+  flush_again_.Cancel();
+  watch_.reset();
+  socket_.Reset();
+  if (done_) std::exchange(done_, nullptr)({});
+}
+
+}  // namespace ptlaunch::agent

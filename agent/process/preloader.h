@@ -1,0 +1,64 @@
+// The agent's side of --preload. The preloaded process runs lib/python/boot/ptlaunch_preload.py,
+// which describes the protocol between the two.
+#ifndef PTLAUNCH_AGENT_PROCESS_PRELOADER_H_
+#define PTLAUNCH_AGENT_PROCESS_PRELOADER_H_
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/process/reaper.h"
+#include "lib/job/job.h"
+#include "lib/os/event_loop.h"
+#include "lib/os/spawn.h"
+
+namespace ptlaunch::agent {
+
+class Preloader {
+ public:
+  // Empty if the workers must be spawned in the usual way.
+  using Done = std::function<void(std::vector<pid_t>)>;
+
+  // Starts no process unless the job has --preload.
+  Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit open_files,
+            std::function<void(std::string)> say);
+
+  // 0 if there is no preloaded process.
+  pid_t pid() const { return pid_; }
+
+  // Waits until the imports are done. The workers' descriptors must stay open until `done` is
+  // called.
+  void Fork(std::vector<SpawnOptions> workers, Done done);
+  // Withdraws the request unless the preloaded process may have seen it. Returns true on success.
+  bool Cancel();
+
+ private:
+  void Receive();
+  void SendRequest();
+  void Flush();
+  void GiveUp(const std::string& reason);
+
+  const Job& job_;
+  std::function<void(std::string)> say_;
+  pid_t pid_ = 0;
+  Fd socket_;
+  bool ready_ = false;
+  std::vector<SpawnOptions> workers_;
+  Done done_;
+  // The rest of the request: a packet for each of the last workers, and then "go".
+  std::deque<std::string> unsent_;
+  Timer flush_again_;
+  Timer deadline_;
+  Timer slow_notice_;
+  absl::Duration started_ = MonotonicNow();
+  std::optional<ReadWatch> watch_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_PROCESS_PRELOADER_H_

@@ -1,0 +1,296 @@
+#include "agent/process/workers.h"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/process/worker_setup.h"
+#include "lib/failure/cause.h"
+#include "lib/os/cgroup.h"
+#include "lib/os/process_table.h"
+
+namespace ptlaunch::agent {
+namespace {
+
+constexpr absl::Duration kKillInterval = absl::Milliseconds(50);
+constexpr absl::Duration kListingPatience = absl::Milliseconds(500);
+// 20 s, since freeing a large job's GPU and pinned memory takes several.
+constexpr int kRoundsUntilUnkillable = 400;
+
+// "2 processes: 812 (python), 815 (rsync)".
+std::string Describe(const std::vector<Process>& processes) {
+  constexpr size_t kMostNames = 8;
+  std::vector<std::string> names;
+  for (const Process& process : processes | std::views::take(kMostNames)) {
+    names.push_back(absl::StrCat(process.pid, " (", Printable(process.name), ")"));
+  }
+  return absl::StrCat(Count(std::ssize(processes), "process"), ": ", absl::StrJoin(names, ", "),
+                      processes.size() > kMostNames ? ", ..." : "");
+}
+
+// `target` is a pid, or minus a process group. A suspended process acts on a signal only once it
+// runs.
+bool SignalAndResume(pid_t target, int signal) {
+  return kill(target, signal) == 0 && kill(target, SIGCONT) == 0;
+}
+
+}  // namespace
+
+Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
+    : context_(std::move(context)),
+      ticket_(std::move(ticket)),
+      gloo_interface_(std::move(gloo_interface)),
+      socket_(context_.loop, context_.emit),
+      leftover_notice_(context_.loop,
+                       [this] {
+                         notice_ = Notice::kDue;
+                         ListProcesses();
+                       }),
+      kill_again_(context_.loop, [this] { KillAll(); }),
+      evidence_deadline_(context_.loop, [this] { Finish({}); }) {}
+
+void Workers::Start() {
+  context_.output.SetStopping(false);
+  context_.output.BeginGeneration(ticket_, [weak = weak_from_this()](auto files) {
+    if (const auto self = weak.lock()) self->SpawnAll(std::move(files));
+  });
+}
+
+void Workers::SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files) {
+  if (phase_ != Phase::kPreparing) return;
+  if (!files.ok()) {
+    phase_ = Phase::kRunning;
+    for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank)
+      NotStarted(local_rank, files.status());
+    return Reap();
+  }
+  phase_ = Phase::kForking;
+  context_.reaper.TakeExits();  // No worker exists yet, and a worker may get one of these pids.
+  files_ = *std::move(files);
+  null_.Reset(open("/dev/null", O_RDWR | O_CLOEXEC));
+  oom_kills_before_ = ReadMemoryEvents().oom_kills;
+  if (context_.preloader.pid() == 0) return TakeOver({});
+  std::vector<SpawnOptions> options;
+  options.reserve(files_.size());
+  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank)
+    options.push_back(OptionsFor(local_rank));
+  context_.preloader.Fork(
+      std::move(options),
+      [self = shared_from_this()](const std::vector<pid_t>& pids) { self->TakeOver(pids); });
+}
+
+SpawnOptions Workers::OptionsFor(int local_rank) const {
+  const Job& job = context_.job;
+  const WorkerFiles& files = files_[local_rank];
+  SpawnOptions options{
+      .path = job.program.path,
+      .arguments = WorkerArguments(job, local_rank),
+      .stdio = {job.stdin_choice.Has(ticket_.base_rank() + local_rank) ? STDIN_FILENO : null_.get(),
+                files.out ? files.out.get() : STDOUT_FILENO, files.err.get()},
+      .open_files = context_.open_files,
+  };
+  if (!job.cpu_bindings.empty()) options.cpus = job.cpu_bindings[local_rank];
+  for (const auto& [name, value] : WorkerEnvironment(
+           job, ticket_, local_rank, {files.error_file, gloo_interface_, socket_.name()})) {
+    options.environment.push_back(absl::StrCat(name, "=", value));
+  }
+  return options;
+}
+
+// Spawns the workers, unless they have been forked.
+void Workers::TakeOver(const std::vector<pid_t>& forked) {
+  phase_ = Phase::kRunning;
+  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
+    auto child = forked.empty() ? Spawn(OptionsFor(local_rank)) : Child{forked[local_rank]};
+    if (!child.ok()) {
+      NotStarted(local_rank, child.status());
+      continue;
+    }
+    const pid_t pid = child->pid;
+    running_.emplace(pid, Worker{local_rank, *std::move(child), /*stopped=*/stopping_});
+  }
+  files_.clear();
+  null_.Reset();
+  if (!deferred_signal_) return Reap();
+  TakeExits();
+  *deferred_signal_ == SIGKILL ? Kill() : Stop(*deferred_signal_);
+}
+
+void Workers::NotStarted(int local_rank, const absl::Status& error) {
+  context_.emit(WorkerExited{.local_rank = local_rank,
+                             .exit_code = kExitCannotExecute,
+                             .start_error = std::string(error.message())});
+}
+
+void Workers::TakeExits() {
+  context_.reaper.Reap();
+  for (const auto [pid, wait_status] : context_.reaper.TakeExits()) {
+    if (const auto worker = running_.extract(pid)) Exited(worker.mapped(), wait_status);
+  }
+}
+
+void Workers::Reap() {
+  if (phase_ != Phase::kRunning) return;
+  TakeExits();
+  if (!running_.empty()) return;
+  context_.reaper.childless() ? CollectEvidence() : ListProcesses();
+}
+
+void Workers::ListProcesses() {
+  context_.reaper.List([weak = weak_from_this()](Reaper::Listing listing) {
+    if (const auto self = weak.lock()) self->OnListed(std::move(listing));
+  });
+}
+
+void Workers::OnListed(Reaper::Listing listing) {
+  if (phase_ != Phase::kRunning) return;
+  left_ = std::move(listing.processes);
+  if (left_.empty() && running_.empty()) {
+    // A child stays listed until it is reaped, so no descendant can evade a complete listing.
+    return listing.complete ? CollectEvidence() : ListProcesses();
+  }
+  if (killing_) {
+    const bool is_first = kill_rounds_ == 0;
+    if (is_first) context_.output.Say(absl::StrCat("killing ", Describe(left_)));
+    for (const Process& process : left_) kill(process.pid, SIGKILL);
+    if (is_first) KillAll();
+    return;
+  }
+  if (notice_ == Notice::kNone) {
+    notice_ = Notice::kScheduled;
+    leftover_notice_.Start(absl::Seconds(2));
+  } else if (notice_ == Notice::kDue) {
+    notice_ = Notice::kGiven;
+    context_.output.Say(absl::StrCat("the workers have exited; waiting up to ",
+                                     InSeconds(context_.job.timeouts.grace), " for ",
+                                     Describe(left_)));
+  }
+  if (stopping_) TerminateLeftovers();
+}
+
+void Workers::CollectStacks(uint64_t survey) {
+  std::vector<StackCollector::Target> targets(phase_ < Phase::kRunning ? 0 : context_.job.nproc);
+  for (int i = 0; i < std::ssize(targets); ++i) targets[i].rank = ticket_.base_rank() + i;
+  for (const auto& [pid, worker] : running_) targets[worker.local_rank].pid = pid;
+  stacks_.emplace(context_.loop, socket_, std::move(targets), context_.job.hostname,
+                  [this, survey](std::vector<v1::Stack> stacks) {
+                    context_.emit(StacksCollected{survey, std::move(stacks)});
+                  });
+}
+
+void Workers::Exited(const Worker& worker, int wait_status) {
+  WorkerExited exited{
+      .local_rank = worker.local_rank,
+      .pid = worker.child.pid,
+      .exit_code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
+      .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0,
+      .stopped = worker.stopped,
+  };
+  if (const auto failure = worker.child.ReadStartError()) {
+    const int error = failure->error;
+    exited.signal = 0;
+    exited.exit_code = error == ENOENT ? kExitNotFound : kExitCannotExecute;
+    exited.start_error =
+        failure->step != nullptr
+            ? absl::StrCat("the new process failed to ", failure->step, ": ", std::strerror(error))
+            : absl::StrCat(context_.job.program.path, ": ", std::strerror(error),
+                           error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
+  }
+  if (!exited.ok() && !exited.stopped) failed_ranks_.insert(worker.local_rank);
+  context_.emit(std::move(exited));
+}
+
+// A killed worker's sockets close before it can be reaped, so its peers may have been reported
+// first. One that is already on its way out did not end because of the agent.
+void Workers::MarkStopped() {
+  if (std::exchange(stopping_, true)) return;
+  context_.output.SetStopping(true);
+  for (auto& [pid, worker] : running_) {
+    const auto process = FindProcess(pid);
+    worker.stopped = !process || !process->exiting;
+  }
+  if (phase_ != Phase::kPreparing && (phase_ != Phase::kForking || !context_.preloader.Cancel()))
+    return;
+  files_.clear();
+  phase_ = Phase::kRunning;
+  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
+    context_.emit(WorkerExited{.local_rank = local_rank, .stopped = true});
+  }
+}
+
+void Workers::Stop(int signal) {
+  MarkStopped();
+  if (phase_ == Phase::kForking) deferred_signal_ = signal == 0 ? SIGTERM : signal;
+  for (const auto& [pid, worker] : running_) {
+    // A worker that --preload has only just forked does not lead its group yet.
+    if (!SignalAndResume(-pid, signal)) SignalAndResume(pid, signal);
+    if (signal == SIGTERM || signal == 0) terminated_.insert(pid);
+  }
+  Reap();
+}
+
+void Workers::Forward(int signal) {
+  for (const auto& [pid, worker] : running_) kill(pid, signal);
+}
+
+void Workers::TerminateLeftovers() {
+  for (const Process& process : left_) {
+    if (!terminated_.contains(process.group) && terminated_.insert(-process.pid).second) {
+      SignalAndResume(process.pid, SIGTERM);
+    }
+  }
+}
+
+void Workers::Kill() {
+  MarkStopped();
+  if (phase_ == Phase::kForking) deferred_signal_ = SIGKILL;
+  if (phase_ != Phase::kRunning || std::exchange(killing_, true)) return;
+  // The first round waits for a listing, so that the user is told which processes are killed.
+  kill_again_.Start(kListingPatience);
+  ListProcesses();
+}
+
+// Repeats, because a process can fork between a listing and the signal.
+void Workers::KillAll() {
+  for (const auto& [pid, worker] : running_) kill(-pid, SIGKILL);
+  if (++kill_rounds_ == kRoundsUntilUnkillable) {
+    phase_ = Phase::kGone;
+    return context_.emit(Unkillable{Describe(left_)});
+  }
+  kill_again_.Start(kKillInterval);
+  ListProcesses();
+}
+
+void Workers::CollectEvidence() {
+  context_.output.SetStopping(true);
+  phase_ = Phase::kCollecting;
+  leftover_notice_.Cancel();
+  kill_again_.Cancel();
+  // A stalled disk must not keep the other nodes waiting.
+  evidence_deadline_.Start(failed_ranks_.empty() ? absl::ZeroDuration() : absl::Seconds(2));
+  context_.output.EndGeneration(failed_ranks_, [weak = weak_from_this()](auto evidence) {
+    if (const auto self = weak.lock()) self->Finish(std::move(evidence));
+  });
+}
+
+void Workers::Finish(std::map<int, v1::Evidence> evidence) {
+  if (std::exchange(phase_, Phase::kGone) == Phase::kGone) return;
+  if (const MemoryEvents memory = failed_ranks_.empty() ? MemoryEvents() : ReadMemoryEvents();
+      memory.oom_kills > oom_kills_before_) {
+    for (const int local_rank : failed_ranks_) {
+      evidence[local_rank].set_oom_kills(memory.oom_kills - oom_kills_before_);
+      evidence[local_rank].set_memory_limit(memory.limit);
+    }
+  }
+  context_.emit(WorkersGone{std::move(evidence)});
+}
+
+}  // namespace ptlaunch::agent

@@ -1,0 +1,117 @@
+#include "agent/services/worker_socket.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/write.hpp>
+#include <utility>
+
+#include "lib/os/process_table.h"
+#include "lib/os/unix_socket.h"
+
+namespace ptlaunch::agent {
+
+class WorkerSocket::Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(WorkerSocket& owner, uint64_t id, pid_t peer, Fd socket)
+      : pid(peer), owner_(owner), id_(id), socket_(owner.loop_.context(), socket.Release()) {}
+
+  void Read() {
+    socket_.async_read_some(asio::buffer(buffer_),
+                            [this, self = shared_from_this()](asio::error_code error, size_t size) {
+                              if (!socket_.is_open()) return;
+                              if (error) return Close();
+                              if (input.size() <= wire::kMaxRequest)
+                                input.append(buffer_.data(), size);
+                              if (probe_rank || asked_) return Read();
+                              if (const auto body = wire::Body(input))
+                                return Take(wire::DecodeRequest(*body));
+                              input.size() > wire::kMaxRequest ? Close() : Read();
+                            });
+  }
+
+  void Write(const wire::Reply& reply) {
+    output_ = Encode(reply);
+    asio::async_write(socket_, asio::buffer(output_),
+                      [this, self = shared_from_this()](asio::error_code, size_t) {
+                        if (socket_.is_open()) Close();
+                      });
+  }
+
+  // Leaves the owner alone, also in handlers that are still to run.
+  void Abandon() {
+    asio::error_code ignored;
+    std::ignore = socket_.close(ignored);
+  }
+
+  pid_t pid;
+  std::optional<int> probe_rank;
+  std::string input;
+
+ private:
+  void Take(std::optional<wire::Request> request) {
+    using Kind = wire::Request::Kind;
+    input.clear();
+    if (request && request->kind == Kind::kHeartbeat) owner_.emit_(Progressed{.heartbeat = true});
+    if (!request || request->kind == Kind::kHeartbeat) return Close();
+    asked_ = request->kind == Kind::kOffer;
+    if (asked_) {
+      owner_.emit_(WorkerAsked{id_, *std::move(request)});
+    } else {
+      probe_rank = request->rank;
+    }
+    Read();
+  }
+
+  void Close() {
+    Abandon();
+    owner_.connections_.erase(id_);
+  }
+
+  WorkerSocket& owner_;
+  uint64_t id_;
+  asio::posix::stream_descriptor socket_;
+  std::array<char, 8192> buffer_{};
+  std::string output_;
+  bool asked_ = false;
+};
+
+WorkerSocket::WorkerSocket(EventLoop& loop, std::function<void(Event)> emit)
+    : loop_(loop), emit_(std::move(emit)) {
+  const std::string name = FreshSocketName("ptlaunch-workers-");
+  auto socket = ListenLocally(name);
+  if (!socket.ok()) return;
+  name_ = name;
+  listener_.emplace(loop, *std::move(socket),
+                    [this](Fd connection) { Accept(std::move(connection)); });
+}
+
+WorkerSocket::~WorkerSocket() {
+  for (const auto& [id, connection] : connections_) connection->Abandon();
+}
+
+void WorkerSocket::Accept(Fd socket) {
+  static uint64_t last_id = 0;  // Over all generations, so that a late answer finds nobody.
+  const ucred peer = PeerOf(socket.get());
+  if (peer.uid != geteuid() && !IsDescendant(peer.pid)) return;
+  const uint64_t id = ++last_id;
+  (connections_[id] = std::make_shared<Connection>(*this, id, peer.pid, std::move(socket)))->Read();
+}
+
+void WorkerSocket::Answer(const AnswerWorker& answer) {
+  if (const auto found = connections_.find(answer.call); found != connections_.end())
+    found->second->Write(ToReply(*answer.answer));
+}
+
+std::optional<WorkerSocket::Probe> WorkerSocket::FindProbe(int rank) {
+  for (const auto& [id, connection] : connections_) {
+    // Its forked children may be keeping the connection open.
+    if (connection->probe_rank == rank && IsDescendant(connection->pid))
+      return Probe{connection->pid, &connection->input};
+  }
+  return std::nullopt;
+}
+
+}  // namespace ptlaunch::agent

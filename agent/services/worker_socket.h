@@ -1,0 +1,52 @@
+// The socket that one generation's workers talk to. lib/worker/wire.h has the protocol.
+#ifndef PTLAUNCH_AGENT_SERVICES_WORKER_SOCKET_H_
+#define PTLAUNCH_AGENT_SERVICES_WORKER_SOCKET_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "agent/core/events.h"
+#include "lib/os/event_loop.h"
+#include "lib/os/listener.h"
+
+namespace ptlaunch::agent {
+
+class WorkerSocket {
+ public:
+  // A Python process that writes its stack when it is signalled.
+  struct Probe {
+    pid_t pid = 0;
+    std::string* text = nullptr;
+  };
+
+  // Emits WorkerAsked and Progressed.
+  WorkerSocket(EventLoop& loop, std::function<void(Event)> emit);
+  ~WorkerSocket();
+
+  // Empty if it could not be opened, which only the worker APIs and stacks miss.
+  const std::string& name() const { return name_; }
+  void Answer(const AnswerWorker& answer);
+  // The rank's oldest, which is the worker itself or the Python that its wrapper started.
+  std::optional<Probe> FindProbe(int rank);
+
+ private:
+  class Connection;
+
+  void Accept(Fd socket);
+
+  EventLoop& loop_;
+  std::function<void(Event)> emit_;
+  std::string name_;
+  std::map<uint64_t, std::shared_ptr<Connection>> connections_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_SERVICES_WORKER_SOCKET_H_
