@@ -16,8 +16,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "launcher/config/source_text.h"
-#include "launcher/node_count.h"
+#include "launcher/flags/node_count.h"
+#include "launcher/job/config/source_text.h"
 #include "launcher/remote/start.h"
 
 namespace ptlaunch::remote {

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "launcher/flags.h"
-#include "launcher/machine.h"
-#include "launcher/platform/hostfile.h"
-#include "launcher/platform/inference.h"
+#include "launcher/flags/flags.h"
+#include "launcher/job/machine.h"
+#include "launcher/job/platform/hostfile.h"
+#include "launcher/job/platform/inference.h"
 #include "launcher/remote/fan_out.h"
 
 namespace ptlaunch::remote {

@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "launcher/commands.h"
+#include "launcher/flags/commands.h"
 #include "lib/os/random.h"
 
 namespace ptlaunch::remote {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "launcher/config/config.h"
-#include "launcher/flags.h"
-#include "launcher/machine.h"
+#include "launcher/flags/flags.h"
+#include "launcher/job/config/config.h"
+#include "launcher/job/machine.h"
 #include "proto/remote.pb.h"
 
 namespace ptlaunch::remote {

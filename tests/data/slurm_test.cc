@@ -7,9 +7,9 @@
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "launcher/describe_job.h"
-#include "launcher/platform/host_list.h"
-#include "launcher/platform/inference.h"
+#include "launcher/job/describe_job.h"
+#include "launcher/job/platform/host_list.h"
+#include "launcher/job/platform/inference.h"
 
 namespace ptlaunch::platform {
 namespace {

@@ -3,10 +3,10 @@
 #include <string_view>
 
 #include "absl/strings/str_split.h"
-#include "launcher/command_line.h"
-#include "launcher/config/load.h"
-#include "launcher/describe_job.h"
-#include "launcher/platform/hostfile.h"
+#include "launcher/flags/command_line.h"
+#include "launcher/job/config/load.h"
+#include "launcher/job/describe_job.h"
+#include "launcher/job/platform/hostfile.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace ptlaunch;  // NOLINT(google-build-namespaces)

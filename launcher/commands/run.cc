@@ -1,0 +1,219 @@
+#include "launcher/commands/run.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <functional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "agent/logs/log_folder.h"
+#include "agent/process/keeper.h"
+#include "launcher/commands/plan/command.h"
+#include "launcher/job/config/load.h"
+#include "launcher/job/describe_job.h"
+#include "launcher/job/platform/inference.h"
+#include "launcher/node/node.h"
+#include "launcher/remote/launches.h"
+#include "launcher/remote/start.h"
+#include "lib/failure/cause.h"
+#include "lib/os/spawn.h"
+
+namespace ptlaunch {
+namespace {
+
+using NcclOptionList = std::vector<config::NcclOption>;
+
+int Refuse(const Machine& machine, const absl::Status& error, int exit_code = kExitBadSetup) {
+  Say(machine.arrangement.remote ? absl::StrCat(machine.hostname, ": ", error.message())
+                                 : error.message());
+  if (!machine.termination_log.empty())
+    WriteFile(machine.termination_log, Printable(error.message())).IgnoreError();
+  return exit_code;
+}
+
+void SayWarnings(const FlagReader& flags) {
+  for (const std::string& warning : flags.warnings()) Say(absl::StrCat("warning: ", warning));
+}
+
+void Apply(platform::Inference& inference, FlagValues& values, Machine& machine) {
+  for (const auto& [name, value] : inference.overrides) values[name] = value;
+  values.merge(inference.defaults);
+  machine.arrangement = inference.arrangement;
+}
+
+// Better now than at the job's end.
+absl::Status CheckWritable(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::absolute(path, ignored).parent_path();
+  if (std::filesystem::is_directory(path, ignored))
+    return absl::InvalidArgumentError(absl::StrCat("--report ", path, ": it is a folder"));
+  if (path.empty() || access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0)
+    return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, absl::StrCat("--report ", path, ": cannot write there"));
+}
+
+int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std::string>& program,
+            Machine& machine, const std::string& summary, const std::function<void()>& on_started) {
+  InspectDevices(flags, machine);
+  Job job = DescribeJob(flags, nccl, program, machine);
+  if (!flags.status().ok()) return Refuse(machine, flags.status());
+  if (const absl::Status status = LocateProgram(machine, job.program); !status.ok()) {
+    if (absl::IsInvalidArgument(status)) return Refuse(machine, status);
+    return Refuse(machine, status, absl::IsNotFound(status) ? kExitNotFound : kExitCannotExecute);
+  }
+  if (const absl::Status status = CheckWritable(job.logging.report_file); !status.ok())
+    return Refuse(machine, status);
+  const auto logs = agent::LogFolder::Create(job.logging, job.rendezvous.job_id);
+  if (!logs.ok()) return Refuse(machine, logs.status());
+  if (!summary.empty())
+    Say(job.task_local_rank
+            ? summary
+            : absl::StrCat(summary, "; ", Count(job.nproc, "worker"), " on this one"));
+  SayWarnings(flags);
+  if (logs->kept() && job.logging.temporary) Say(absl::StrCat("writing logs to ", logs->path()));
+  // An earlier run's must not pass for this one's, if this one is killed too hard to write any.
+  if (std::error_code ignored; std::filesystem::is_regular_file(
+          std::filesystem::symlink_status(job.logging.report_file, ignored)))
+    std::filesystem::remove(job.logging.report_file, ignored);
+  on_started();
+
+  const auto exit_code =
+      agent::Keep(job, [&](agent::KeeperLink keeper) { RunNode(job, *logs, std::move(keeper)); });
+  logs->CleanUp();  // The agent has done so, unless it was killed.
+  return exit_code.ok() ? *exit_code : Refuse(machine, exit_code.status(), kExitLauncherFailed);
+}
+
+int Plan(FlagReader& flags, FlagValues& values, const NcclOptionList& nccl,
+         const platform::Hosts& hosts, Machine& machine) {
+  if (!hosts.empty() && !flags.Has("nproc-per-node")) {
+    const std::optional<int> slots = hosts.front().slots;
+    if (std::ranges::count(hosts, slots, &platform::Host::slots) != std::ssize(hosts))
+      flags.Fail("plan draws equal nodes, and these hosts' slots differ; give --nproc-per-node");
+    if (slots) values["nproc-per-node"] = {absl::StrCat(*slots), "slots="};
+  }
+  InspectDevices(flags, machine);
+  const Job job = DescribeShape(flags, nccl, machine);
+  if (flags.status().ok()) ShowPlan(flags, job);
+  if (!flags.status().ok()) return Refuse(machine, flags.status());
+  SayWarnings(flags);
+  return 0;
+}
+
+// `sent` are the flags that the nodes get. What depends on a node is checked there.
+int RunElsewhere(FlagReader& flags, const FlagValues& sent, const NcclOptionList& nccl,
+                 const std::vector<std::string>& program, const Machine& machine,
+                 const platform::Hosts& hosts, std::span<const int> srun_nodes) {
+  FlagValues portable = flags.values();
+  portable.erase("nproc-per-node");
+  FlagReader shape(portable);
+  const Job job = DescribeShape(shape, nccl, machine);
+  if (!shape.status().ok()) flags.Fail(shape.status().message());
+  if (program.empty())
+    flags.Fail("no script to run. Usage: ptlaunch [flags] SCRIPT [arguments]; see --help");
+  const v1::RemoteStart start = remote::MakeStart(sent, nccl, program, machine);
+  std::vector<remote::Launch> launches;
+  if (hosts.empty()) {
+    launches.push_back(remote::SrunLaunch(flags, srun_nodes, machine, start));
+  } else {
+    launches = remote::SshLaunches(flags, hosts, machine, start);
+  }
+  const int width = flags.Integer("ssh-fanout", 32, 1, 4096);
+  if (!flags.status().ok()) return Refuse(machine, flags.status());
+  if (flags.Has("stdin"))
+    flags.WarnAbout("stdin", "ignored, since workers that ssh or srun starts get no input");
+  SayWarnings(flags);
+  FanOut(job, std::move(launches), width);
+}
+
+}  // namespace
+
+void Say(std::string_view text) {
+  WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: ", Printable(text), "\n")).IgnoreError();
+}
+
+int RunJob(CommandLine line, Machine machine, bool as_torchrun) {
+  if (line.command != Command::kPlan) signal(SIGPIPE, SIG_IGN);
+  FlagReader flags(line.flags);
+  auto config =
+      flags.Has("config") ? config::Load(flags.Text("config"), machine.python) : config::Config();
+  if (!config.ok()) return Refuse(machine, config.status());
+  if (flags.Has("mics-shard-size")) line.flags.merge(config->with_given_shard_size);
+  line.flags.merge(config->flags);  // Flags and variables keep their values.
+  for (const std::string& warning : config->warnings) flags.Warn(warning);
+  if (line.command == Command::kCheck) {
+    if (!line.program.empty()) flags.Fail("check takes no script: it runs a worker of its own");
+    line.program = {machine.support_folder + "/check"};
+    for (const char* flag : {"module", "run-path", "preload"}) line.flags.erase(flag);
+    line.flags["no-python"] = {"1"};
+    machine.environment.try_emplace("OMP_NUM_THREADS", "1");  // It would only cause a warning.
+  }
+  CloseInheritedFilesOnExec();
+  InspectCredentials(flags, machine);
+
+  const platform::Hosts hosts = remote::ReadHosts(flags);
+  platform::Inference inference = hosts.empty() ? platform::Infer(flags, machine, as_torchrun)
+                                                : remote::InferFromHosts(flags, hosts, machine);
+  if (!flags.status().ok()) return Refuse(machine, flags.status());
+  const FlagValues typed = line.flags;
+  Apply(inference, line.flags, machine);
+  if (line.command == Command::kCheck)
+    machine.arrangement.fill_gpus = !machine.arrangement.task_index;
+  if (!hosts.empty()) line.flags.erase("master-addr");
+
+  if (line.command == Command::kPlan && !inference.srun_nodes.empty() &&
+      !flags.Has("nproc-per-node") && !machine.arrangement.in_slurm_step) {
+    flags.Fail("plan cannot count the allocation's GPUs from outside it; give --nproc-per-node");
+  }
+  if (line.command == Command::kPlan) return Plan(flags, line.flags, config->nccl, hosts, machine);
+  if (!hosts.empty() || !inference.srun_nodes.empty()) {
+    return RunElsewhere(flags, hosts.empty() ? typed : line.flags, config->nccl, line.program,
+                        machine, hosts, inference.srun_nodes);
+  }
+  if (flags.Has("srun-args"))
+    flags.WarnAbout("srun-args", "ignored, since ptlaunch starts no srun here");
+  return RunHere(flags, config->nccl, line.program, machine, inference.summary, [] {});
+}
+
+int RunRemote() {
+  const auto start = remote::ReadStart();
+  if (!start.ok()) return Refuse({}, start.status());
+  const auto tell = [&start](const std::string& word) {
+    WriteAll(STDERR_FILENO, absl::StrCat(start->marker(), word, "\n")).IgnoreError();
+  };
+  const absl::Status entered = remote::Enter(*start);
+  Machine machine = InspectMachine();
+  FlagValues values;
+  for (const auto& flag : start->flags())
+    values[flag.name()] = {flag.value(), absl::StrCat("--", flag.name(), " ")};
+  NcclOptionList nccl;
+  for (const auto& option : start->nccl())
+    nccl.push_back({option.group(), option.name(), option.value()});
+  FlagReader flags(values);
+  if (!entered.ok()) flags.Fail(entered.message());
+  CloseInheritedFilesOnExec();
+  InspectCredentials(flags, machine);
+
+  platform::Inference inference = platform::Infer(flags, machine, false);
+  if (start->has_is_host())
+    inference.arrangement = {.is_host = start->is_host(),
+                             .port_choices = start->port_choices(),
+                             .fill_gpus = true,
+                             .among_others = start->among_others()};
+  inference.arrangement.remote = true;
+  Apply(inference, values, machine);
+  bool started = false;
+  const int code = RunHere(flags, nccl, {start->program().begin(), start->program().end()}, machine,
+                           inference.summary, [&] {
+                             started = true;
+                             tell(std::string(remote::kStarted));
+                           });
+  // Any other node may have left a job that goes on.
+  const bool hosted = machine.arrangement.is_host == true && !flags.Has("coordinator");
+  if (!started || hosted || code == 0) tell(absl::StrCat(remote::kExit, code));
+  return code;
+}
+
+}  // namespace ptlaunch

@@ -1,0 +1,158 @@
+#include "launcher/job/describe_devices.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "agent/devices/binding.h"
+#include "agent/devices/gpu.h"
+
+namespace ptlaunch {
+namespace {
+
+using devices::Device;
+
+constexpr std::string_view kVisible = "CUDA_VISIBLE_DEVICES";
+
+devices::Visible FindVisible(const Machine& machine) {
+  if (!machine.gpus.ok() || machine.gpus->empty()) return {};
+  return devices::VisibleDevices(*machine.gpus, machine.environment.contains(kVisible)
+                                                    ? std::optional(machine.Variable(kVisible))
+                                                    : std::nullopt);
+}
+
+absl::StatusOr<int> CountAccelerators(const std::string& kind, const Machine& machine) {
+  if (machine.torch_device_count) return *machine.torch_device_count;
+  if (!machine.gpus.ok()) return machine.gpus.status();
+  const devices::Visible visible = FindVisible(machine);
+  if (visible.devices.empty() && kind == "gpu") {
+    if (machine.gpus->empty()) return absl::NotFoundError("NVML finds no GPU, or no NVIDIA driver");
+    return absl::NotFoundError(visible.warning.empty() ? "CUDA_VISIBLE_DEVICES hides every GPU"
+                                                       : visible.warning);
+  }
+  return static_cast<int>(visible.devices.size());
+}
+
+// Where NVML knows no GPU, there may be another maker's, so the entries are taken on trust.
+std::vector<std::string> DeviceIds(const Machine& machine, const std::vector<Device>& visible,
+                                   int nproc) {
+  std::vector<std::string> ids;
+  if (machine.gpus.ok() && !machine.gpus->empty()) {
+    for (const Device& device : visible) ids.push_back(device.id);
+  } else if (machine.environment.contains(kVisible)) {
+    ids = absl::StrSplit(machine.Variable(kVisible), ',', absl::SkipWhitespace());
+    for (std::string& id : ids) absl::StripAsciiWhitespace(&id);
+  } else {
+    for (int i = 0; i < nproc; ++i) ids.push_back(absl::StrCat(i));
+  }
+  return ids;
+}
+
+// A scheduler's own count stands in where NVML knows no GPU.
+int AllottedGpus(const Machine& machine) {
+  const int listed = static_cast<int>(DeviceIds(machine, FindVisible(machine).devices, 0).size());
+  int counted = 0;
+  const bool unlisted = listed == 0 && !machine.environment.contains(kVisible);
+  return unlisted && absl::SimpleAtoi(machine.Variable("SLURM_GPUS_ON_NODE"), &counted) ? counted
+                                                                                        : listed;
+}
+
+void Bind(FlagReader& flags, const Machine& machine, const std::vector<Device>& visible, Job& job) {
+  using enum devices::BindingMode;
+  const std::string name =
+      flags.Choice("numa-binding", {"node", "socket", "exclusive", "core-complex"});
+  const auto mode = name == "node"        ? kNode
+                    : name == "socket"    ? kSocket
+                    : name == "exclusive" ? kExclusive
+                                          : kCoreComplex;
+  if (!machine.gpus.ok()) return flags.Refuse("numa-binding", machine.gpus.status().message());
+  if (!machine.cpus.ok()) return flags.Refuse("numa-binding", machine.cpus.status().message());
+  job.cpu_bindings = BindWorkers(mode, *machine.cpus, visible, job.nproc);
+  const auto unbound = std::ranges::count_if(job.cpu_bindings, &std::vector<int>::empty);
+  if (unbound > 0) {
+    flags.WarnAbout("numa-binding",
+                    absl::StrCat("leaving ", Count(unbound, "worker"),
+                                 " unbound, because no CPU near the GPU is allowed"));
+  }
+  // The binding takes an index to mean the GPUs in PCI order, so CUDA must too.
+  if (visible.empty() || !job.environment.try_emplace("CUDA_DEVICE_ORDER", "PCI_BUS_ID").second)
+    return;
+  const auto differs = [&](const devices::Gpu& gpu) {
+    return gpu.model != machine.gpus->front().model;
+  };
+  if (std::ranges::any_of(*machine.gpus, differs)) {
+    flags.WarnAbout("numa-binding",
+                    "setting CUDA_DEVICE_ORDER=PCI_BUS_ID, which on this mix of GPU models may "
+                    "change which one an index means");
+  }
+}
+
+}  // namespace
+
+int ReadNproc(FlagReader& flags, const Machine& machine) {
+  const std::string kind = absl::AsciiStrToLower(flags.Text("nproc-per-node"));
+  if (!flags.Has("nproc-per-node") && machine.arrangement.fill_gpus)
+    return std::clamp(AllottedGpus(machine), 1, kMaxNproc);
+  if (kind == "cpu") return std::min(machine.cpu_count, kMaxNproc);
+  if (kind != "auto" && kind != "gpu" && !machine.torch_device_count) {
+    if (int64_t number = 0; flags.Has("nproc-per-node") && !ParseInteger(kind, number)) {
+      flags.Refuse("nproc-per-node", "expected a number, auto, gpu or cpu");
+    }
+    return flags.Integer("nproc-per-node", 1, 1, kMaxNproc);
+  }
+  const auto count = CountAccelerators(kind, machine);
+  if (count.ok() && *count > 0) return *count;
+  if (count.ok() && kind == "auto") return std::min(machine.cpu_count, kMaxNproc);
+  flags.Refuse("nproc-per-node",
+               count.ok() ? "PyTorch finds no such device" : count.status().message());
+  return 1;
+}
+
+void DescribeDevices(FlagReader& flags, const Machine& machine, Job& job) {
+  auto [visible, warning] = FindVisible(machine);
+  std::vector<std::string> ids = DeviceIds(machine, visible, 0);
+  if (const std::optional<int> task = machine.arrangement.task_index) {
+    const bool has_own = ids.size() == 1 || !machine.Variable("SLURM_GPUS_PER_TASK").empty() ||
+                         flags.Switch("virtual-local-rank");
+    job.task_local_rank = has_own ? 0 : *task;
+    if (ids.size() > 1 && machine.Variable("SLURM_GPUS_PER_TASK").empty()) {
+      if (*task >= std::ssize(ids))
+        flags.Warn(absl::StrCat("more tasks than GPUs: this is task ", *task,
+                                " of its host, which shows ", ids.size()));
+      ids = {ids[*task % ids.size()]};
+      if (!visible.empty()) visible = {visible[*task % visible.size()]};
+    }
+  }
+  for (const std::string& id : ids)
+    job.device_names.push_back(absl::ascii_isdigit(id[0]) ? "GPU " + id : id);
+  if (!machine.gpus.ok()) flags.Warn(std::string(machine.gpus.status().message()));
+  if (!warning.empty()) flags.Warn(warning);
+  if (!visible.empty()) job.locality.nvlink_domain = visible.front().gpu->nvlink_domain;
+
+  if (flags.Switch("virtual-local-rank")) {
+    job.virtual_devices = ids.empty() ? DeviceIds(machine, visible, job.nproc) : ids;
+    if (std::ssize(job.virtual_devices) < job.nproc) {
+      flags.Fail(absl::StrCat("--virtual-local-rank needs a GPU for each of ",
+                              Count(job.nproc, "worker"), ", but this node shows ",
+                              job.virtual_devices.size()));
+    }
+  } else if (!visible.empty() && std::ssize(visible) < job.nproc) {
+    flags.Warn(absl::StrCat("more workers than GPUs: ", Count(job.nproc, "worker"), " and ",
+                            Count(std::ssize(visible), "visible GPU"),
+                            "; NCCL refuses two ranks on one GPU"));
+  } else if (job.nproc > 1 && std::ranges::any_of(visible, [](const Device& device) {
+               return device.instance != nullptr;
+             })) {
+    flags.Warn(
+        "CUDA may show a process only one MIG instance; --virtual-local-rank gives each worker its "
+        "own");
+  }
+  if (flags.Has("numa-binding")) Bind(flags, machine, visible, job);
+}
+
+}  // namespace ptlaunch

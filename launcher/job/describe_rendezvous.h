@@ -1,0 +1,15 @@
+#ifndef PTLAUNCH_LAUNCHER_JOB_DESCRIBE_RENDEZVOUS_H_
+#define PTLAUNCH_LAUNCHER_JOB_DESCRIBE_RENDEZVOUS_H_
+
+#include "launcher/flags/flags.h"
+#include "launcher/job/machine.h"
+#include "lib/job/job.h"
+
+namespace ptlaunch {
+
+// Maps torchrun's static, standalone and c10d modes to how this node finds the others.
+Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeouts& timeouts);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LAUNCHER_JOB_DESCRIBE_RENDEZVOUS_H_

@@ -1,0 +1,78 @@
+// What describing a job needs to know about this machine, gathered so that describing stays pure.
+#ifndef PTLAUNCH_LAUNCHER_JOB_MACHINE_H_
+#define PTLAUNCH_LAUNCHER_JOB_MACHINE_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "agent/devices/binding.h"
+#include "agent/devices/gpu.h"
+#include "launcher/flags/flags.h"
+#include "lib/job/job.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch {
+
+// What a scheduler, or the launcher that started this one, settles beyond the flags.
+struct Arrangement {
+  std::optional<bool> is_host;
+  int port_choices = 1;
+  // With no --nproc-per-node, there is one worker for each GPU.
+  bool fill_gpus = false;
+  // Set where each task of a SLURM step is one worker: the task's place on its host.
+  std::optional<int> task_index;
+  bool in_slurm_step = false;
+  // ssh or srun started other nodes beside this one.
+  bool among_others = false;
+  // Standard input and the console belong to the launcher that started this one.
+  bool remote = false;
+};
+
+struct Machine {
+  StringMap environment;
+  std::string hostname;
+  // The Python that workers run under: a path, or a name to look up.
+  std::string python = "python";
+  int cpu_count = 1;
+  absl::StatusOr<std::vector<devices::Gpu>> gpus = std::vector<devices::Gpu>();
+  // Only for --numa-binding.
+  absl::StatusOr<std::vector<devices::Cpu>> cpus = std::vector<devices::Cpu>();
+  // Only where --nproc-per-node asks for accelerators that NVML does not know.
+  std::optional<absl::StatusOr<int>> torch_device_count;
+  bool stdin_is_terminal = false;
+  bool under_nohup = false;
+  // For a job that is given no id.
+  std::string fresh_uuid;
+  // lib/ptlaunch of this installation.
+  std::string support_folder;
+  std::string termination_log;
+  Credentials credentials;
+  Arrangement arrangement;
+
+  std::string Variable(std::string_view name, std::string_view fallback = "") const {
+    const auto entry = environment.find(name);
+    return entry == environment.end() ? std::string(fallback) : entry->second;
+  }
+};
+
+Machine InspectMachine();
+
+// Reads the tokens, which it takes out of the environment, and checks the TLS files.
+void InspectCredentials(FlagReader& flags, Machine& machine);
+
+std::string OwnPath();
+std::optional<std::string> FindOnPath(const Machine& machine, const std::string& name);
+
+// Adds the devices, as far as the flags need them.
+void InspectDevices(const FlagReader& flags, Machine& machine);
+
+// Sets program.path. Fails with NotFound or PermissionDenied if the program cannot be started, and
+// with InvalidArgument if its script is missing.
+absl::Status LocateProgram(const Machine& machine, Program& program);
+
+}  // namespace ptlaunch
+
+#endif  // PTLAUNCH_LAUNCHER_JOB_MACHINE_H_

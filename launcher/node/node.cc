@@ -1,0 +1,195 @@
+#include "launcher/node/node.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <future>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/functional/overload.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "agent/agent.h"
+#include "launcher/coordinator/coordinator.h"
+#include "launcher/node/connector.h"
+#include "launcher/node/dial.h"
+#include "launcher/node/port_router.h"
+#include "launcher/status/handle.h"
+#include "launcher/status/http_server.h"
+#include "lib/job/capabilities.h"
+#include "lib/job/layout_message.h"
+#include "lib/os/random.h"
+#include "lib/rpc/client.h"
+
+namespace ptlaunch {
+namespace {
+
+agent::Config MakeAgentConfig(const Job& job) {
+  const Rendezvous& rendezvous = job.rendezvous;
+  agent::Config config{.endpoint = rendezvous.endpoint.ToString(),
+                       .timeouts = job.timeouts,
+                       .standalone_coordinator = rendezvous.standalone_coordinator,
+                       .no_restart_codes = job.no_restart_codes,
+                       .device_names = job.device_names};
+  config.settings.set_job_id(rendezvous.job_id);
+  config.settings.set_min_nodes(rendezvous.min_nodes);
+  config.settings.set_max_nodes(rendezvous.max_nodes);
+  config.settings.set_max_restarts(job.max_restarts);
+  config.settings.set_static_ranks(rendezvous.static_ranks);
+  config.settings.set_worker_store(job.worker_store);
+  config.settings.set_hang_timeout_ms(absl::ToInt64Milliseconds(job.timeouts.hang));
+  *config.settings.mutable_layout() = ToMessage(job.layout);
+  config.node.set_agent_id(RandomId());
+  config.node.set_hostname(job.hostname);
+  config.node.set_role(job.role);
+  config.node.set_nproc(job.nproc);
+  config.node.set_node_rank(rendezvous.node_rank);
+  if (job.locality.list_position) config.node.set_list_position(*job.locality.list_position);
+  config.node.set_switch_label(job.locality.switch_label);
+  config.node.set_nvlink_domain(job.locality.nvlink_domain);
+  config.node.set_wants_history(!job.logging.report_file.empty());
+  config.node.set_capabilities(kCapabilities);
+  return config;
+}
+
+// Wires up one machine, and carries out its Connector's decisions. A Node is never destroyed, so
+// that a thread which is stuck in a name lookup can be left behind.
+class Node {
+ public:
+  Node(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper)
+      : job_(job),
+        config_(MakeAgentConfig(job)),
+        agent_(
+            loop_, job, config_, logs, std::move(keeper),
+            {.send =
+                 [this](v1::AgentState state) {
+                   if (client_) {
+                     client_->Send(std::move(state));
+                   } else if (coordinator_) {
+                     coordinator_->FromOwnAgent(std::move(state));
+                   }
+                 },
+             .redial = [this] { Handle(agent::Redial{}); },
+             .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
+        handle_(loop_, job.rendezvous.job_id, config_.node.agent_id(), job.credentials.tls),
+        connector_(job.rendezvous, job.hostname, config_.node.agent_id()) {}
+
+  int Run() {
+    if (!job_.rendezvous.one_node()) {
+      std::packaged_task<bool()> check([this] { return HostnameIsReachable(job_.hostname); });
+      hostname_is_reachable_ = check.get_future();
+      std::thread(std::move(check)).detach();
+    }
+    if (job_.http && job_.task_local_rank.value_or(0) == 0) {
+      const auto serving = control::ServeHttp(*job_.http, handle_);
+      agent_.output().Say(serving.ok() ? *serving
+                                       : absl::StrCat("warning: ", serving.status().message()));
+    }
+    Handle(node::Begin{});
+    loop_.Run();
+    return agent_.exit_code();
+  }
+
+ private:
+  void Handle(const node::Event& event) {
+    const auto carry_out = absl::Overload{
+        [this](node::DialAfter& dial) { StartDialling(dial); },
+        [this](node::ProbeAfter& probe) { StartProbing(probe.delay); },
+        [this](agent::Event& for_agent) { agent_.Post(std::move(for_agent)); },
+    };
+    for (node::Effect& effect : connector_.Handle(MonotonicNow(), event))
+      std::visit(carry_out, effect);
+  }
+
+  void StartDialling(node::DialAfter dial) {
+    client_.reset();
+    std::thread([this, dial, first = !std::exchange(has_dialled_, true),
+                 check = hostname_is_reachable_] {
+      if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
+      absl::SleepFor(dial.delay);
+      loop_.Post(
+          [this, dialled = Dial(job_, dial.role)]() mutable { OnDialled(std::move(dialled)); });
+    }).detach();
+  }
+
+  void StartProbing(absl::Duration delay) {
+    std::thread([this, delay] {
+      absl::SleepFor(delay);
+      loop_.Post([this, found = ProbeEndpoint(job_, coordinator_id_)] { Handle(found); });
+    }).detach();
+  }
+
+  void OnDialled(Dialled dialled) {
+    if (!dialled.connection.ok()) {
+      const absl::Status& error = dialled.connection.status();
+      handle_.SetWaiting(
+          absl::StrCat("the coordinator at ", config_.endpoint, ": ", error.message()));
+      return Handle(node::DialFailed{error});
+    }
+    handle_.SetCoordinator(PeerEnd(dialled.connection->get()));
+    const auto on_directive = [this](v1::Directive directive) {
+      Handle(node::DirectiveCame{directive.has_run()});
+      agent_.Post(std::move(directive));
+    };
+    if (dialled.listener) {
+      Host(std::move(dialled.listener));
+      coordinator_->AttachOwnAgent(job_.credentials.tokens, on_directive);
+    } else {
+      client_.emplace(loop_, *std::move(dialled.connection), job_.credentials,
+                      rpc::Client::Handlers{on_directive, [this] { Handle(node::StreamEnded{}); }});
+    }
+    Handle(node::DialSucceeded{std::move(dialled.route), coordinator_.has_value()});
+  }
+
+  void Host(Fd listener) {
+    coordinator::Coordinator& coordinator = coordinator_.emplace(
+        loop_,
+        coordinator::HubConfig{.id = coordinator_id_,
+                               .job = coordinator::Config{.coordinator_id = coordinator_id_,
+                                                          .host = AgentId{config_.node.agent_id()},
+                                                          .settings = config_.settings,
+                                                          .timeouts = job_.timeouts,
+                                                          .epoch = MonotonicEpoch()},
+                               .token = job_.credentials.tokens.job},
+        job_.credentials.tls, [this](std::string text) { agent_.output().Say(std::move(text)); });
+    if (!job_.rendezvous.one_node()) coordinator.StartServer();
+    const PortRouter& router = router_.emplace(
+        loop_, std::move(listener),
+        [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
+        [this](Fd caller) { agent_.store().ServeFromCoordinatorPort(std::move(caller)); });
+    agent_.store().ShareCoordinatorPort(router.port());
+  }
+
+  std::string GlooInterface(const v1::Ticket& ticket) const {
+    if (ticket.node_address().empty()) return "";
+    // A lookup that is still under way would stall gloo too, and naming the interface avoids it.
+    const bool known =
+        hostname_is_reachable_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    return known && hostname_is_reachable_.get() ? "" : InterfaceFor(ticket.node_address());
+  }
+
+  const Job& job_;
+  agent::Config config_;
+  EventLoop loop_;
+  agent::Agent agent_;
+  std::optional<coordinator::Coordinator> coordinator_;
+  std::optional<PortRouter> router_;
+  std::optional<rpc::Client> client_;
+  std::shared_future<bool> hostname_is_reachable_;
+  bool has_dialled_ = false;
+  // For the coordinator, should this node host it.
+  const uint64_t coordinator_id_ = RandomId();
+  control::HandleServer handle_;
+  node::Connector connector_;
+};
+
+}  // namespace
+
+void RunNode(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper) {
+  Node node(job, logs, std::move(keeper));
+  _exit(node.Run());
+}
+
+}  // namespace ptlaunch

@@ -1,0 +1,84 @@
+#include <utf8_validity.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "launcher/status/views.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::control {
+namespace {
+
+using v1::JobStatus;
+
+std::string Label(std::string_view name, std::string_view value) {
+  // Prometheus refuses a whole scrape that is not UTF-8.
+  const std::string text =
+      utf8_range::IsStructurallyValid(value) ? Printable(value) : absl::CHexEscape(value);
+  return absl::StrCat(name, "=\"", absl::StrReplaceAll(text, {{"\\", R"(\\)"}, {"\"", R"(\")"}}),
+                      "\"");
+}
+
+}  // namespace
+
+std::string RenderMetrics(Jobs jobs) {
+  std::string out;
+  std::string_view name;
+  const auto begin = [&](std::string_view metric, std::string_view help) {
+    name = metric;
+    absl::StrAppend(&out, "# HELP ptlaunch_", name, " ", help, "\n# TYPE ptlaunch_", name,
+                    " gauge\n");
+  };
+  const auto sample = [&](const JobStatus& job, const std::string& label, int64_t value) {
+    absl::StrAppend(&out, "ptlaunch_", name, "{", Label("job_id", job.settings().job_id()),
+                    label.empty() ? "" : ",", label, "} ", value, "\n");
+  };
+  const auto gauge = [&](std::string_view metric, std::string_view help,
+                         const std::function<int64_t(const JobStatus&)>& value) {
+    begin(metric, help);
+    for (const JobStatus& job : jobs) sample(job, "", value(job));
+  };
+  gauge("generation", "The current generation.", &JobStatus::generation);
+  gauge("world_size", "The ranks of the current generation.", &JobStatus::world_size);
+  gauge("restarts_used", "Restarts that counted against the budget.", &JobStatus::restarts_used);
+  gauge("max_restarts", "The budget of restarts.",
+        [](const JobStatus& job) { return job.settings().max_restarts(); });
+  gauge("generation_start_time_seconds", "When the last generation started.",
+        [](const JobStatus& job) {
+          return job.history().empty() ? 0 : job.history().rbegin()->started_ms() / 1000;
+        });
+
+  begin("phase", "1 for the phase that the job is in.");
+  for (const JobStatus& job : jobs) {
+    for (const char* phase : {"forming", "starting", "running", "stopping", "succeeded", "failed"})
+      sample(job, Label("phase", phase), job.phase() == phase ? 1 : 0);
+  }
+  begin("nodes", "Nodes by state.");
+  for (const JobStatus& job : jobs) {
+    for (const char* state : {"waiting", "starting", "running", "stopping", "done", "spare",
+                              "leaving", "unreachable"}) {
+      sample(job, Label("state", state),
+             std::ranges::count(job.nodes(), state, &v1::NodeStatus::state));
+    }
+  }
+  begin("recent_failures",
+        "Of the last 100 generations, those that ended for this cause on this host.");
+  for (const JobStatus& job : jobs) {
+    std::map<std::string, int> counts;
+    for (const v1::Generation& generation : job.history()) {
+      const v1::Cause& cause = generation.cause();
+      if (generation.has_cause())
+        ++counts[absl::StrCat(
+            Label("cause", absl::AsciiStrToLower(v1::Cause::Kind_Name(cause.kind()))), ",",
+            Label("host", cause.hostname()))];
+    }
+    for (const auto& [labels, count] : counts) sample(job, labels, count);
+  }
+  return out;
+}
+
+}  // namespace ptlaunch::control

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "launcher/status/views.h"
+#include "lib/text/text.h"
+
+namespace ptlaunch::control {
+namespace {
+
+// Beyond this, nodes that are simply running are counted and not listed.
+constexpr int kMostOrdinaryRows = 32;
+constexpr int kMostGenerations = 10;
+
+void AppendNodes(std::string& out, const v1::JobStatus& job) {
+  size_t width = 4;
+  for (const v1::NodeStatus& node : job.nodes())
+    width = std::max(width, Printable(node.hostname()).size());
+  const auto row = [&](std::string_view rank, std::string_view host, std::string_view ranks,
+                       std::string_view state) {
+    absl::StrAppendFormat(&out, "  %-6s%-*s  %-15s%s\n", rank, static_cast<int>(width), host, ranks,
+                          state);
+  };
+  row("node", "host", "ranks", "state");
+  int ordinary = 0;
+  for (const v1::NodeStatus& node : job.nodes()) {
+    if (node.state() == "running" && ++ordinary > kMostOrdinaryRows) continue;
+    row(node.has_node_rank() ? absl::StrCat(node.node_rank()) : "-", Printable(node.hostname()),
+        RankRange(node), Printable(node.state()));
+  }
+  if (ordinary > kMostOrdinaryRows)
+    absl::StrAppend(&out, "  and ", Count(ordinary - kMostOrdinaryRows, "more running node"),
+                    "; --json lists all\n");
+}
+
+}  // namespace
+
+std::string Headline(const v1::JobStatus& job) {
+  const auto members = std::ranges::count_if(job.nodes(), &v1::NodeStatus::has_node_rank);
+  const auto spares = std::ranges::count(job.nodes(), "spare", &v1::NodeStatus::state);
+  std::string text = job.phase();
+  if (job.world_size() > 0)
+    absl::StrAppend(&text, ", generation ", job.generation(), ", ", Count(job.world_size(), "rank"),
+                    " on ", Count(members, "node"));
+  if (spares > 0) absl::StrAppend(&text, ", ", Count(spares, "spare"));
+  return absl::StrCat(text, ", ", job.restarts_used(), " of ",
+                      Count(job.settings().max_restarts(), "restart"), " used");
+}
+
+std::string RankRange(const v1::NodeStatus& node) {
+  if (!node.has_node_rank()) return "-";
+  return node.nproc() == 1
+             ? absl::StrCat(node.base_rank())
+             : absl::StrCat(node.base_rank(), "-", node.base_rank() + node.nproc() - 1);
+}
+
+std::string Outcome(const v1::Generation& generation) {
+  if (generation.has_cause()) return generation.cause().summary();
+  return generation.ended_ms() == 0 ? "under way" : "succeeded";
+}
+
+std::string StartTime(const v1::Generation& generation) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixMillis(generation.started_ms()),
+                          absl::UTCTimeZone());
+}
+
+std::string RenderTable(Jobs jobs) {
+  std::string out;
+  for (const v1::JobStatus& job : jobs) {
+    absl::StrAppend(&out, out.empty() ? "" : "\n", "job ", Printable(job.settings().job_id()), ": ",
+                    Printable(Headline(job)), "\n");
+    if (!job.waiting_for().empty())
+      absl::StrAppend(&out, "  waiting for ", Printable(job.waiting_for()), "\n");
+    if (!job.nodes().empty()) AppendNodes(out, job);
+    for (const v1::Generation& generation :
+         job.history() | std::views::drop(std::max(0, job.history_size() - kMostGenerations))) {
+      absl::StrAppend(&out, "  generation ", generation.generation(), ", from ",
+                      StartTime(generation), ": ", Printable(Outcome(generation)), "\n");
+    }
+  }
+  return jobs.empty() ? "no jobs\n" : out;
+}
+
+}  // namespace ptlaunch::control
