@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import overhead
+import release
 import restarts
 import servers
 from measure import BUILT, GIVE_UP, Row, leave_the_network, output
@@ -31,6 +32,8 @@ BENCHMARKS = {
         restarts.ft_launcher,
         servers.store,
         servers.scale,
+        servers.broadcasts,
+        release.release,
         topology,
     )
 }

@@ -48,12 +48,12 @@ def store(_: Path) -> Iterator[Row]:
             yield Row(work, unit, ours, "PyTorch's libuv store", theirs, target)
 
 
-def run_fleet(agents: int, mode: str) -> dict[str, float]:
+def run_fleet(agents: int, mode: str, program: Path = PTLAUNCH) -> dict[str, float]:
     port = free_port()
     command = (
         [BUILT / "echo_server", port]
         if mode == "echo"
-        else [PTLAUNCH, "coordinator", "--listen", port, "--max-connections", 2 * agents]
+        else [program, "coordinator", "--listen", port, "--max-connections", 2 * agents]
     )
     with running(command) as server:
         await_port(port)
@@ -139,3 +139,17 @@ def scale(_: Path) -> Iterator[Row]:
         "one core",
         quiet["quiet seconds"],
     )
+
+
+def broadcasts(_: Path) -> Iterator[Row]:
+    """Two things that reach every agent, and whose content grows with the job."""
+    for mode, work in [("hang", "two hang reports"), ("gather", "a world-wide gather")]:
+        run = run_fleet(AGENTS, mode)
+        yield Row(
+            f"Coordinator's peak memory after {work}, 16,384 agents",
+            "MiB",
+            run["memory"],
+            "its peak before",
+            run["form peak"],
+            1 / 1.1,
+        )
