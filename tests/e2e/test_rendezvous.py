@@ -1,5 +1,6 @@
 """Several agents on one machine, and what users get wrong."""
 
+import select
 import socket
 
 import pytest
@@ -47,8 +48,15 @@ def test_jobs_follow_each_other_on_one_port(launch, port):
 
 
 def test_proxy_variables_play_no_part(launch, port):
-    proxies = dict.fromkeys(["grpc_proxy", "http_proxy", "https_proxy"], f"http://127.0.0.1:{port}")
-    launch(*sh("true"), env=proxies | {"GRPC_ENABLE_FORK_SUPPORT": 1}).expect()
+    """Two nodes, because a job of one node never starts gRPC."""
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        env = dict.fromkeys(["grpc_proxy", "http_proxy", "https_proxy"], url)
+        env["GRPC_ENABLE_FORK_SUPPORT"] = 1
+        flags = ["--rdzv-conf", "timeout=30", *sh("echo $https_proxy")]
+        nodes = [launch(*static(port, 2, rank), *flags, env=env) for rank in (0, 1)]
+        assert [node.expect().out for node in nodes] == [url + "\n"] * 2
+        assert select.select([proxy], [], [], 0)[0] == [], "a node dialled the proxy"
 
 
 def test_refused_newcomers_never_harm_the_job(launch, port, tmp_path):
