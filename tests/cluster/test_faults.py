@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -191,3 +192,19 @@ def test_a_node_with_an_unkillable_process_says_so_and_stays_out(hosts):
     assert host.expect().out == "up 2\nup 1\n"
     hosts.signal("node2", "sleep", "KILL")
     wait_until(lambda: not hosts.processes("node2"))
+
+
+def test_a_link_cut_at_the_end_leaves_a_success_a_success(hosts, tmp_path):
+    worker = sh("echo up; [ $RANK = 1 ] || until [ -e done ]; do sleep 0.02; done")
+    flags = ["--rdzv-conf", "keep_alive_interval=10", *worker]
+    nodes = [hosts.launch(f"node{i + 1}", *static(PORT, 2, i, "node1"), *flags) for i in range(2)]
+    for node in nodes:
+        node.wait_for_out("up")
+    wait_until(lambda: set(hosts.processes("node2").values()) == {"ptlaunch"})
+    time.sleep(1)  # For node2's report that its worker has succeeded.
+    hosts.run("node2", "ip link set eth0 down")
+    (tmp_path / "done").touch()
+    time.sleep(8)  # Longer than a node waits for its release, and well within the lease of 30 s.
+    hosts.run("node2", "ip link set eth0 up")
+    for node in nodes:
+        node.expect()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import sh, wait_until
+from harness import hold_until, sh, wait_until
 
 CLUSTER = [2, "--ssh"]
 BOTH = ["--hosts", "node[1-2]"]
@@ -96,3 +96,17 @@ def test_a_spare_that_hangs_does_not_cost_workers_their_time_to_save(hosts):
     job.wait_for("waiting for the login on node2 (")
     hosts.signal("head", "ptlaunch", "TERM")
     assert "saved" in job.expect(143).out
+
+
+def test_a_spares_failed_login_leaves_the_job_alone(hosts, coordinator, tmp_path):
+    (hosts.home / ".bashrc").write_text("[ $HOSTNAME != node2 ] || exit 255")
+    job = hosts.launch("head", *BOTH, *coordinator, "--nnodes", 1, *hold_until("done"))
+    job.wait_for("warning: cannot start ptlaunch on node2").wait_for_out("up")
+    (tmp_path / "done").touch()
+    job.expect()
+
+
+def test_a_job_of_one_node_runs_once_and_the_other_host_is_its_spare(hosts, tmp_path):
+    job = hosts.launch("head", *BOTH, "--nnodes", 1, *hold_until("done")).wait_for("is a spare")
+    (tmp_path / "done").touch()
+    assert job.expect().out == "up\n"

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import STANDINS, TRAIN, WORKERS, children, dumps, wait_until, weights
+from harness import STANDINS, TRAIN, WORKERS, c10d, children, dumps, wait_until, weights
 
 TWO = ["--nproc-per-node", 2]
 
@@ -143,13 +143,15 @@ def test_imports_that_hang_cost_one_generation(launch, tmp_path):
     assert "because the imports do not end" in job.err
 
 
-def test_the_agent_answers_while_the_preloaded_process_is_slow_to_read(launch, tmp_path):
+def test_the_agent_answers_while_the_preloaded_process_is_slow_to_read(launch, port, tmp_path):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
     (tmp_path / "job.py").write_text(
         "import os, time\nos.write(1, b'%d up\\n' % os.getpid())\ntime.sleep(600)"
     )
     fills_the_socket = "x" * 100_000
-    flags = ["--preload", "--nproc-per-node", 8, "--max-restarts", 1, "--log-dir", "logs"]
+    job_id = ["--rdzv-id", f"job{port}"]
+    flags = [*c10d(port, 1), *job_id, "--log-dir", "logs"]
+    flags += ["--preload", "--nproc-per-node", 8, "--max-restarts", 1]
     job = launch(*flags, "--tee", 3, "--log-prefix", "", "job.py", fills_the_socket).wait_for_out(
         "up", 8
     )
@@ -158,7 +160,6 @@ def test_the_agent_answers_while_the_preloaded_process_is_slow_to_read(launch, t
     os.kill(preloaded, signal.SIGSTOP)
     os.kill(workers.pop(), signal.SIGKILL)
     wait_until(lambda: list(tmp_path.glob("logs/*/attempt_1/7")))
-    job.process.send_signal(signal.SIGTERM)
-    job.wait_for("got SIGTERM")
+    assert "generation 2" in launch("status", *job_id).expect().out
     os.kill(preloaded, signal.SIGCONT)
-    assert "without --preload" not in job.expect(143).err
+    assert "without --preload" not in job.wait_for_out("up", 16).stop().err

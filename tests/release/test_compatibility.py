@@ -110,7 +110,8 @@ def test_a_program_built_against_the_releases_headers_runs_on_this_library(launc
         [
             TOOLCHAIN / "bin/x86_64-conda-linux-gnu-g++",
             *["-std=c++23", "-static-libstdc++", "-static-libgcc", "-pthread"],
-            *[f"-I{RELEASE}/include", f"-I{TOOLCHAIN}/targets/x86_64-linux/include"],
+            *[f"-I{RELEASE}/include", f"-I{TOOLCHAIN}/include"],
+            f"-I{TOOLCHAIN}/targets/x86_64-linux/include",
             RELEASE.parent / "tests/workers/native.cc",
             *[f"-L{RELEASE}/lib", "-lptlaunch", "-o", tmp_path / "old"],
         ],
