@@ -111,7 +111,7 @@ class Fleet {
 
   void AddAgent() {
     if (std::ssize(agents_) == size_) return;
-    agent::Config config{.standalone_coordinator = true};
+    agent::Config config{.uses_daemon = true};
     config.settings.set_job_id("fleet");
     config.settings.set_min_nodes(size_);
     config.settings.set_max_nodes(size_);

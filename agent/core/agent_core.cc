@@ -342,7 +342,7 @@ void AgentCore::WatchAbsentCoordinator() {
   const Timeouts& timeouts = config_.timeouts;
   const absl::Duration away = link_.SinceUp(now());
   if (away < timeouts.redial) return;
-  const bool has_daemon = config_.standalone_coordinator;
+  const bool has_daemon = config_.uses_daemon;
   const bool is_member = phase() == Phase::kInGeneration;
   const bool was_stopped = is_member && generation_->stop_cause();
   const std::optional<Cause> failure = is_member ? generation_->KnownFailure() : std::nullopt;

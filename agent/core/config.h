@@ -18,7 +18,7 @@ struct Config {
   std::string endpoint;
   Timeouts timeouts;
   // The coordinator is a daemon, and so no part of any node.
-  bool standalone_coordinator = false;
+  bool uses_daemon = false;
   std::set<int> no_restart_codes;
   // By local rank.
   std::vector<std::string> device_names;

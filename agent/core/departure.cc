@@ -26,7 +26,7 @@ bool Departure::IsDue(absl::Duration now, const Config& config, const Coordinato
   if (link.in_process() && IsOn(Guard::kHostOutstaysTheOthers)) return false;
   if (link.up()) return now - *verdict_came_ >= kReleasePatience;
   // A daemon that has been restarted can learn the verdict only from the agents that have it.
-  return !config.standalone_coordinator || now - *verdict_came_ >= config.timeouts.lease;
+  return !config.uses_daemon || now - *verdict_came_ >= config.timeouts.lease;
 }
 
 }  // namespace ptlaunch::agent

@@ -63,7 +63,7 @@ std::optional<Say> Waiting::NoticeIfDue(absl::Duration now, const Config& config
 
 std::string Waiting::Subject(const Config& config, const CoordinatorLink& link) const {
   if (link.up()) return reason_.subject().empty() ? "the job to start" : reason_.subject();
-  const bool is_node_0 = config.settings.static_ranks() && !config.standalone_coordinator;
+  const bool is_node_0 = config.settings.static_ranks() && !config.uses_daemon;
   return absl::StrCat(is_node_0 ? "node rank 0" : "the coordinator", " at ", config.endpoint);
 }
 

@@ -48,7 +48,7 @@ struct Reply {
 };
 struct Say {
   std::string text;
-  // The agents say this themselves, so it is only for a standalone coordinator's log.
+  // The agents say this themselves, so it is only for a coordinator daemon's log.
   bool log_only = false;
 };
 using Effect = std::variant<Send, CloseStream, Reply, Say>;

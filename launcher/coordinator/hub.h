@@ -17,11 +17,11 @@ namespace ptlaunch::coordinator {
 struct HubConfig {
   // Random. Each job's coordinator id is derived from it.
   uint64_t id = 0;
-  // The one job of an embedded coordinator. A standalone one starts a job for each new job id.
+  // The one job of an embedded coordinator. A daemon starts a job for each new job id.
   std::optional<Config> job;
-  // The embedded job's token, or the one that admits clients to a standalone coordinator.
+  // The embedded job's token, or the one that admits clients to a coordinator daemon.
   std::string token;
-  // Lets a standalone coordinator's own user act on every job.
+  // Lets a coordinator daemon's own user act on every job.
   uint64_t owner_key = 0;
   int max_jobs = 1024;
   absl::Duration epoch;

@@ -119,7 +119,7 @@ Rendezvous JoinCoordinator(FlagReader& flags, Rendezvous rendezvous, Timeouts& t
   ReadConf(flags, rendezvous, timeouts);
   const Endpoint endpoint = ParseEndpoint(flags, "coordinator", flags.Text("coordinator"));
   rendezvous.endpoint = {endpoint.host, endpoint.port.value_or(kC10dPort)};
-  rendezvous.standalone_coordinator = true;
+  rendezvous.uses_daemon = true;
   rendezvous.is_host = false;
   rendezvous.node_rank = flags.Integer("node-rank", 0, INT_MIN, INT_MAX);
   rendezvous.job_id = flags.Text("rdzv-id");

@@ -30,7 +30,7 @@ agent::Config MakeAgentConfig(const Job& job) {
   const Rendezvous& rendezvous = job.rendezvous;
   agent::Config config{.endpoint = rendezvous.endpoint.ToString(),
                        .timeouts = job.timeouts,
-                       .standalone_coordinator = rendezvous.standalone_coordinator,
+                       .uses_daemon = rendezvous.uses_daemon,
                        .no_restart_codes = job.no_restart_codes,
                        .device_names = job.device_names};
   config.settings.set_job_id(rendezvous.job_id);

@@ -11,7 +11,7 @@ inline constexpr size_t kMaxTokenSize = 1024;
 // Either may be empty.
 struct Tokens {
   std::string job;
-  // Admits a client to a standalone coordinator.
+  // Admits a client to a coordinator daemon.
   std::string coordinator;
 };
 

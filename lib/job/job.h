@@ -37,14 +37,14 @@ struct Rendezvous {
   std::string local_addr;
 
   // The endpoint is a `ptlaunch coordinator`, so no node hosts.
-  bool standalone_coordinator = false;
+  bool uses_daemon = false;
   // The coordinator takes the first free one of this many ports, from the endpoint's on.
   int port_choices = 1;
 
   // ssh or srun started several nodes, so even a job of one node must meet its spares.
   bool among_others = false;
 
-  bool one_node() const { return max_nodes == 1 && !standalone_coordinator && !among_others; }
+  bool one_node() const { return max_nodes == 1 && !uses_daemon && !among_others; }
 };
 
 struct Program {

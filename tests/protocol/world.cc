@@ -42,8 +42,7 @@ Duration World::LastArrival() const {
 }
 
 Node& World::AddNode(int node_rank, bool hosts) {
-  agent::Config config{
-      .settings = settings_, .endpoint = "hub", .standalone_coordinator = !embedded_};
+  agent::Config config{.settings = settings_, .endpoint = "hub", .uses_daemon = !embedded_};
   config.timeouts.hang = Milliseconds(settings_.hang_timeout_ms());
   config.node.set_agent_id(nodes_.size() + 1);
   config.node.set_hostname(absl::StrCat("n", nodes_.size() + 1));
