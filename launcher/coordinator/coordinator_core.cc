@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/admission.h"
 #include "launcher/coordinator/directives.h"
+#include "launcher/coordinator/drain.h"
 #include "launcher/coordinator/job_status.h"
 #include "lib/failure/cause.h"
 #include "lib/job/guards.h"
@@ -207,26 +208,15 @@ void CoordinatorCore::HandleLeaving(Node& node) {
 }
 
 Reply CoordinatorCore::Drain(CallId call, const std::string& name) {
-  const std::vector<Node*> named = job_.roster.Where([&](const Node& node) {
-    return node.state.node().hostname() == name ||
-           (node.member_rank && absl::StrCat(*node.member_rank) == name);
-  });
-  if (named.empty())
-    return ErrorReply(
-        call, absl::StrCat("no node of the job has the hostname or node rank '", name, "'"));
-  if (job_.embedded() && std::ranges::contains(named, *job_.config.host, &Node::id)) {
-    return ErrorReply(
-        call, absl::StrCat(
-                  "node ", name,
-                  " hosts the coordinator; under ptlaunch coordinator, any node can be drained"));
-  }
-  for (Node* node : named) {
+  const auto named = NodesToDrain(job_, name);
+  if (!named.ok()) return ErrorReply(call, std::string(named.status().message()));
+  for (Node* node : *named) {
     job_.roster.SetDraining(*node);
     Tell(*node);
   }
   const auto staying = job_.roster.Where([](const Node& node) { return !node.draining; });
   const bool too_few = std::ssize(staying) < settings().min_nodes();
-  return TextReply(call, absl::StrCat("draining ", named.front()->Name(),
+  return TextReply(call, absl::StrCat("draining ", named->front()->Name(),
                                       too_few ? "; the job will wait for a replacement" : ""));
 }
 
