@@ -76,7 +76,7 @@ void AgentCore::UpdateActivity() {
 }
 
 void AgentCore::On(const Tick&) {
-  if (generation_ && generation_->KillIsDue(now())) effects_.emplace_back(KillWorkers{});
+  if (busy()) WatchGracePeriod();
   if (link_.SincePing(now()) >= config_.timeouts.heartbeat) Ping();
   if (link_.IsSilentFor(now(), config_.timeouts.lease)) {
     effects_.emplace_back(Redial{});
@@ -130,7 +130,8 @@ void AgentCore::On(const v1::Directive& directive) {
         cause.set_summary(
             absl::StrCat("cannot join the job at ", config_.endpoint, ": ", cause.summary()));
       }
-      return Leave(cause, absl::ZeroDuration());
+      Leave(cause, absl::ZeroDuration());
+      return RefuseCalls("the coordinator has turned this node away");
     }
     case v1::Directive::ORDER_NOT_SET:
       return;
@@ -210,11 +211,11 @@ void AgentCore::Stop(const v1::Directive& directive) {
   }
   generation_->SetStopCause(stop.cause());
   StopWorkersOnce();
-  if (Can(directive, v1::ANSWERS_WHILE_STOPPING)) return;
-  // A worker that waited for an answer would be killed before it had saved its state.
-  std::ranges::move(generation_->offers().RefuseAll("the job is stopping, and this coordinator is "
-                                                    "too old to run the call in the grace period"),
-                    std::back_inserter(effects_));
+  if (stop.left_behind()) {
+    RefuseCalls("the job has gone on without this node");
+  } else if (!Can(directive, v1::ANSWERS_WHILE_STOPPING)) {
+    RefuseCalls("this coordinator is too old to run the call in the grace period");
+  }
 }
 
 void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
@@ -227,6 +228,7 @@ void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
   if (verdict.cause().evidence().has_diagnosis()) copy.mutable_cause()->clear_evidence();
   must_send_ = true;
   StopWorkersOnce();
+  RefuseCalls("the job has finished");
   if (!state_.has_ticket() && !verdict.has_cause())
     effects_.emplace_back(Say{"the job has finished without this spare, which ran no worker"});
 }
@@ -255,8 +257,6 @@ void AgentCore::On(const StoreUnfit& unfit) {
 }
 
 void AgentCore::On(const WorkerExited& exited) {
-  // Another worker may be waiting for this one, and the coordinator can then end its wait.
-  must_send_ |= generation_->offers().has_pending();
   if (const auto failure = generation_->TakeExit(now(), exited, state_.ticket(), config_))
     Fail(*failure);
 }
@@ -325,6 +325,16 @@ void AgentCore::On(const KeeperDied&) {
 
 void AgentCore::On(const CannotGoOn& cannot) { Leave(cannot.cause, kShortPatience); }
 
+void AgentCore::WatchGracePeriod() {
+  if (generation_->KillIsDue(now())) effects_.emplace_back(KillWorkers{});
+  // Other workers may be waiting for a worker that has exited, and the coordinator can end their
+  // wait. Reporting at a tick keeps a quick stop from costing a message for each worker.
+  must_send_ |= generation_->TakeNewsOfExits();
+  // The link gets the first half of the grace period to come back. The workers get the second half.
+  if (!link_.up() && generation_->GraceLeft(now()) <= config_.timeouts.grace / 2)
+    RefuseCalls("the coordinator cannot be reached");
+}
+
 void AgentCore::WatchWait() {
   if (waiting_->unlimited()) return;
   if (const auto timeout = waiting_->TimedOut(now(), config_, link_)) {
@@ -374,6 +384,7 @@ void AgentCore::WatchAbsentCoordinator() {
   // death.
   Leave(was_stopped || (has_daemon && needs_restart) ? failure.value_or(lost) : lost,
         absl::ZeroDuration());
+  RefuseCalls("the coordinator was lost");
 }
 
 void AgentCore::Fail(const Cause& cause) {
@@ -388,6 +399,15 @@ void AgentCore::SignalWorkers(int signal, bool they_have_it) {
 
 void AgentCore::StopWorkersOnce() {
   if (generation_ && !generation_->was_signalled()) SignalWorkers(SIGTERM);
+}
+
+// No coordinator will answer the workers. A worker that kept waiting would be killed before it had
+// saved its state.
+void AgentCore::RefuseCalls(std::string_view reason) {
+  if (!busy()) return;
+  std::ranges::move(
+      generation_->offers().RefuseAll(absl::StrCat("the workers are stopping, and ", reason)),
+      std::back_inserter(effects_));
 }
 
 // `patience` is how long the agent waits for its release, if its workers are gone by then.

@@ -55,11 +55,13 @@ class AgentCore {
   void TakeVerdict(const v1::Verdict& verdict);
   void EnterGeneration(int64_t number, int nproc);
 
+  void WatchGracePeriod();
   void WatchWait();
   void WatchAbsentCoordinator();
   void Fail(const v1::Cause& cause);
   void SignalWorkers(int signal, bool they_have_it = false);
   void StopWorkersOnce();
+  void RefuseCalls(std::string_view reason);
   void Leave(const v1::Cause& cause, absl::Duration patience);
   void Exit();
 

@@ -21,8 +21,8 @@ bool Departure::IsDue(absl::Duration now, const Config& config, const Coordinato
   if (!outcome_) return false;
   if (now >= exit_by_) return true;
   if (!verdict_came_) return !link.up();
-  // An embedded coordinator ends with its host. So the host waits for its release, which comes when
-  // every other node has the verdict or is past its lease.
+  // An embedded coordinator ends with the hosting node. So that node waits for its release, which
+  // comes when every other node has the verdict or is past its lease.
   if (link.in_process() && IsOn(Guard::kHostOutstaysTheOthers)) return false;
   if (link.up()) return now - *verdict_came_ >= kReleasePatience;
   // A daemon that has been restarted can learn the verdict only from the agents that have it.

@@ -85,4 +85,12 @@ bool LocalGeneration::KillIsDue(absl::Duration now) {
   return true;
 }
 
+absl::Duration LocalGeneration::GraceLeft(absl::Duration now) const {
+  return was_signalled() && kill_at_ ? *kill_at_ - now : absl::InfiniteDuration();
+}
+
+bool LocalGeneration::TakeNewsOfExits() {
+  return was_signalled() && std::exchange(exits_told_, exited_ranks_.size()) < exited_ranks_.size();
+}
+
 }  // namespace ptlaunch::agent

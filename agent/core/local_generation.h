@@ -52,6 +52,10 @@ class LocalGeneration {
   bool NoteSignal(int signal, absl::Duration grace_ends);
   // Returns true once, when the grace period is over.
   bool KillIsDue(absl::Duration now);
+  // Infinite unless the workers have been told to stop, and have not been killed yet.
+  absl::Duration GraceLeft(absl::Duration now) const;
+  // Whether the workers are stopping, and one has exited since this last returned true.
+  bool TakeNewsOfExits();
 
  private:
   int64_t number_;
@@ -60,6 +64,7 @@ class LocalGeneration {
   bool succeeded_ = false;
   bool store_unfit_ = false;
   std::vector<int> exited_ranks_;
+  size_t exits_told_ = 0;
   int succeeded_workers_ = 0;
   int stopped_workers_ = 0;
   std::vector<v1::Cause> failures_;

@@ -34,7 +34,6 @@ class Offers {
   std::vector<AnswerWorker> Settle(const v1::Answer& answer);
   // Refuses the pending calls, and all later ones.
   std::vector<AnswerWorker> RefuseAll(const std::string& error);
-  bool has_pending() const { return !pending_.empty(); }
   // The workers have ended. Their answered offers stay, since other nodes may still need them.
   void DropPending() { pending_.clear(); }
   void CopyTo(v1::AgentState& state, bool with_answered) const;

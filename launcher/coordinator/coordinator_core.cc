@@ -88,7 +88,6 @@ void CoordinatorCore::On(const StateReceived& received) {
     return;
   if (node == nullptr) node = Admit(received);
   if (node == nullptr) return;
-
   const bool same_stream = node->stream == received.stream;
   if (node->stream && !same_stream) effects_.emplace_back(CloseStream{*node->stream});
   node->state = state;
@@ -106,8 +105,8 @@ void CoordinatorCore::On(const StateReceived& received) {
     if (state.has_leaving()) HandleLeaving(*node);
   } else if (state.has_verdict()) {
     job_.roster.SetHasVerdict(*node);
-    // The host goes last, because the coordinator ends with it. A daemon keeps every node until all
-    // have the verdict, so that any of them could tell the verdict to a restarted daemon.
+    // The hosting node goes last, because the coordinator ends with it. A daemon keeps every node
+    // until all have the verdict, so that any of them could tell the verdict to a restarted daemon.
     if (job_.embedded() && !hosts) Release(*node);
   }
   node = job_.roster.Find(id);
@@ -313,8 +312,9 @@ void CoordinatorCore::Form() {
   job_.run.Formed(plan->members.front().second);
   job_.generation.emplace(now(), plan->members.front().second, std::move(plan->open_store));
   for (auto& [id, ticket] : plan->members) {
-    job_.roster.SetMember(*job_.roster.Find(id), ticket.node_rank());
-    job_.generation->AddMember(id, std::move(ticket));
+    Node& node = *job_.roster.Find(id);
+    job_.roster.SetMember(node, ticket.node_rank());
+    job_.generation->AddMember(node.state, std::move(ticket));
   }
   Tell(*job_.roster.Find(plan->members.front().first));
 }
@@ -356,7 +356,7 @@ void CoordinatorCore::LearnFrom(Node& node, const v1::Ticket& newest) {
   }
   if (!job_.recovery) return;
   if (job_.recovery->Fill(state)) {
-    job_.generation->AddMember(node.id(), state.ticket());
+    job_.generation->AddMember(state, state.ticket());
     job_.roster.SetMember(node, state.ticket().node_rank());
     job_.formation.SetVeteran(node.id(), true);
   }

@@ -46,6 +46,7 @@ v1::Directive OrderForOther(const JobState& job, const Node& node) {
     // The summary names the host, because a later coordinator may show it to every node.
     v1::Directive directive;
     directive.mutable_stop()->set_generation(node.state.generation());
+    directive.mutable_stop()->set_left_behind(true);
     *directive.mutable_stop()->mutable_cause() = MakeCause(
         v1::Cause::NODE_LOST, absl::StrCat("the node on ", node.state.node().hostname(),
                                            " was out of contact, and its generation has ended"));

@@ -1,5 +1,6 @@
 #include "launcher/coordinator/generation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "lib/job/history.h"
@@ -20,6 +21,23 @@ Generation::Generation(absl::Duration now, v1::Ticket shared,
 Generation::Stage Generation::stage() const {
   if (open_store_) return Stage::kOpeningStore;
   return blame_.cause() ? Stage::kStopping : Stage::kRunning;
+}
+
+void Generation::AddMember(const AgentState& state, v1::Ticket ticket) {
+  members_[IdOf(state)] = {std::move(ticket), state.node().nproc()};
+}
+
+void Generation::WriteOff(int absent) {
+  ended_count_ += absent;
+  std::vector<bool> is_held(exited_.size());
+  for (const auto& [id, member] : members_) {
+    const int64_t first = member.ticket.base_rank();
+    const int64_t end = std::min(first + member.nproc, std::ssize(is_held));
+    for (int64_t rank = std::max<int64_t>(first, 0); rank < end; ++rank) is_held[rank] = true;
+  }
+  for (int64_t rank = 0; rank < std::ssize(is_held); ++rank) {
+    if (!is_held[rank]) MarkExited(rank);
+  }
 }
 
 void Generation::RemoveMember(const AgentState& last) {
@@ -56,7 +74,7 @@ void Generation::ExpireExchanges(absl::Duration now) {
 void Generation::MarkEnded(Member& member, const AgentState& state) {
   if (std::exchange(member.ended, true)) return;
   ++ended_count_;
-  for (int64_t i = 0; i < state.node().nproc(); ++i) MarkExited(member.ticket.base_rank() + i);
+  for (int64_t i = 0; i < member.nproc; ++i) MarkExited(member.ticket.base_rank() + i);
   if (state.generation() != number()) return;
   if (state.succeeded()) ++succeeded_count_;
   stopped_ranks_ += state.stopped_workers();

@@ -22,6 +22,7 @@ class Generation {
 
   struct Member {
     v1::Ticket ticket;
+    int nproc = 0;
     // The node has no process of this generation left.
     bool ended = false;
     v1::AgentState::Activity activity = v1::AgentState::ACTIVE;
@@ -42,12 +43,13 @@ class Generation {
   Exchanges& exchanges() { return exchanges_; }
   const Exchanges& exchanges() const { return exchanges_; }
 
-  void AddMember(AgentId id, v1::Ticket ticket) { members_[id] = {std::move(ticket)}; }
+  void AddMember(const v1::AgentState& state, v1::Ticket ticket);
   const Member& member(AgentId id) const { return members_.at(id); }
   // The member has left or was lost. `last` is its last state.
   void RemoveMember(const v1::AgentState& last);
-  // Counts as ended so many members that never reported to this coordinator.
-  void WriteOff(int members) { ended_count_ += members; }
+  // Gives up on the `absent` members that never reported to this coordinator. They count as ended,
+  // and their ranks as exited.
+  void WriteOff(int absent);
 
   // Before the start, node rank 0 opens the store and reports its port.
   const v1::Directive::OpenStore& open_store() const { return *open_store_; }
