@@ -198,10 +198,9 @@ int RunRemote() {
 
   platform::Inference inference = platform::Infer(flags, machine, false);
   if (start->has_is_host())
-    inference.arrangement = {.is_host = start->is_host(),
-                             .port_choices = start->port_choices(),
-                             .fill_gpus = true,
-                             .among_others = start->among_others()};
+    inference.arrangement = {
+        .is_host = start->is_host(), .port_choices = start->port_choices(), .fill_gpus = true};
+  inference.arrangement.among_others = start->among_others();
   inference.arrangement.remote = true;
   Apply(inference, values, machine);
   bool started = false;

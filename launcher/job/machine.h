@@ -25,7 +25,7 @@ struct Arrangement {
   // Set where each task of a SLURM step is one worker: the task's place on its host.
   std::optional<int> task_index;
   bool in_slurm_step = false;
-  // ssh or srun started other nodes beside this one.
+  // The launcher that started this node, through ssh or srun, started other nodes too.
   bool among_others = false;
   // Standard input and the console belong to the launcher that started this one.
   bool remote = false;

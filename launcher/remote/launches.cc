@@ -239,6 +239,7 @@ std::vector<Launch> SshLaunches(FlagReader& flags, const Hosts& hosts, const Mac
 Launch SrunLaunch(FlagReader& flags, std::span<const int> nodes, const Machine& machine,
                   v1::RemoteStart start) {
   Set(start.mutable_flags(), "platform", "slurm");
+  start.set_among_others(nodes.size() > 1 || nodes.front() > 1);
   Launch launch = LaunchOf(flags, machine, "srun", "the allocation", std::move(start));
   std::vector<std::string>& words = launch.arguments;
   const std::vector<std::string> extra = ReadWords(flags, "srun-args");

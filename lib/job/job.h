@@ -41,7 +41,7 @@ struct Rendezvous {
   // The coordinator takes the first free one of this many ports, from the endpoint's on.
   int port_choices = 1;
 
-  // ssh or srun started several nodes, so even a job of one node must meet its spares.
+  // One launcher started several nodes, so even a job of one node must meet its spares.
   bool among_others = false;
 
   bool one_node() const { return max_nodes == 1 && !uses_daemon && !among_others; }

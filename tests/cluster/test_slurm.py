@@ -200,3 +200,10 @@ def test_a_spare_replaces_a_lost_node(hosts, tmp_path):
     hosts.rig("crash", lost)
     job.expect()
     assert f"({lost}) was lost" in await_log(tmp_path, "on node", 4)
+
+
+@pytest.mark.parametrize(("program", "copies"), [("salloc", 1), ("srun", 3)])
+def test_a_job_of_one_node_runs_once_unless_the_users_own_srun_copies_it(hosts, program, copies):
+    flags = ["--platform", "slurm", "--nnodes", 1]
+    job = run(hosts, program, "-N3", PTLAUNCH, *flags, *sh("echo world $WORLD_SIZE"))
+    assert job.expect().out == "world 1\n" * copies

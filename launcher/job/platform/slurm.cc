@@ -92,7 +92,6 @@ Inference InferStep(FlagReader& flags, const Machine& machine) {
     inference.Default("nnodes", absl::StrCat(node_count), "SLURM_STEP_NODELIST");
     inference.arrangement.fill_gpus = true;
   }
-  inference.arrangement.among_others = tasks > 1;
   inference.Default("rdzv-backend", "c10d", "SLURM_STEP_ID");
   inference.Default("rdzv-id", job_id, "SLURM_JOB_ID");
   inference.Default("node-rank", absl::StrCat((node * kMaxNproc) + task), "SLURM_NODEID");
