@@ -13,6 +13,7 @@
 #include <csignal>
 #include <filesystem>
 #include <memory>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -69,6 +70,10 @@ bool ResetSignals() {
     std::ignore = write(start.error_pipe, &error, sizeof(error));
     _exit(127);
   };
+  // The program can run without a step that merely tunes it.
+  const auto warn = [](bool succeeded, std::string_view warning) {
+    if (!succeeded) std::ignore = write(STDERR_FILENO, warning.data(), warning.size());
+  };
   const SpawnOptions& options = start.options;
   check(setsid() >= 0, "start a session");
   start.pid = getpid();
@@ -78,9 +83,10 @@ bool ResetSignals() {
     if (getppid() != start.parent) _exit(1);  // The parent died before the tie was made.
   }
   for (int fd = 0; fd < 3; ++fd) check(dup2(options.stdio[fd], fd) == fd, "set up its streams");
-  if (options.open_files) check(SetOpenFileLimit(*options.open_files), "limit its open files");
-  if (!options.cpus.empty())
-    check(sched_setaffinity(0, sizeof(start.mask), start.mask.data()) == 0, "bind to its CPUs");
+  warn(!options.open_files || SetOpenFileLimit(*options.open_files),
+       "ptlaunch: warning: could not set this process's limit on open files\n");
+  warn(options.cpus.empty() || sched_setaffinity(0, sizeof(start.mask), start.mask.data()) == 0,
+       "ptlaunch: warning: could not bind this process to its CPUs\n");
   check(ResetSignals(), "reset its signals");
   check(execve(options.path.c_str(), start.argv.data(), start.envp.data()) == 0, nullptr);
   std::unreachable();

@@ -26,7 +26,7 @@ struct SpawnOptions {
 
 // What kept a child from running its program.
 struct StartError {
-  // The step of the set-up that failed, such as "bind to its CPUs". Null if the exec itself failed.
+  // The step of the set-up that failed, such as "start a session". Null if the exec itself failed.
   const char* step = nullptr;
   int error = 0;  // An errno.
 };

@@ -41,12 +41,21 @@ TEST(Spawn, AnIgnoredSignalIsNotInherited) {
   EXPECT_EQ(WaitFor(*Spawn(Shell("kill -USR1 $$"))), W_EXITCODE(0, SIGUSR1));
 }
 
+TEST(Spawn, ALimitOrBindingThatFailsCostsOnlyAWarning) {
+  const auto pipe = MakePipe();
+  SpawnOptions options = Shell("exit 7");
+  options.stdio[2] = pipe->write.get();
+  options.cpus = {8000};
+  options.open_files = {2, 1};
+  ASSERT_EQ(WaitFor(*Spawn(options)), W_EXITCODE(7, 0));
+  std::string said(1024, '\0');
+  ASSERT_GT(read(pipe->read.get(), said.data(), said.size()), 0);
+  EXPECT_TRUE(said.contains("limit on open files")) << said;
+  EXPECT_TRUE(said.contains("bind this process to its CPUs")) << said;
+}
+
 TEST(Spawn, AFailedStepIsNamed) {
   SpawnOptions options = Shell("true");
-  options.cpus = {8000};
-  EXPECT_STREQ(ErrorOf(options).step, "bind to its CPUs");
-  options.open_files = {2, 1};
-  EXPECT_STREQ(ErrorOf(options).step, "limit its open files");
   options.stdio[1] = -1;
   EXPECT_STREQ(ErrorOf(options).step, "set up its streams");
   EXPECT_EQ(ErrorOf(options).error, EBADF);
