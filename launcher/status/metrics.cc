@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -23,9 +25,21 @@ std::string Label(std::string_view name, std::string_view value) {
                       "\"");
 }
 
+// A daemon may still hold an earlier run beside the next run of the same job id, but Prometheus
+// allows each set of labels once. Runs come oldest first.
+std::vector<std::reference_wrapper<const JobStatus>> LatestRuns(Jobs runs) {
+  std::map<std::string_view, const JobStatus*> by_id;
+  for (const JobStatus& run : runs) by_id[run.settings().job_id()] = &run;
+  std::vector<std::reference_wrapper<const JobStatus>> latest;
+  latest.reserve(by_id.size());
+  for (const auto& [id, run] : by_id) latest.emplace_back(*run);
+  return latest;
+}
+
 }  // namespace
 
-std::string RenderMetrics(Jobs jobs) {
+std::string RenderMetrics(Jobs runs) {
+  const auto jobs = LatestRuns(runs);
   std::string out;
   std::string_view name;
   const auto begin = [&](std::string_view metric, std::string_view help) {
