@@ -100,7 +100,10 @@ v1::Directive WhatFormingWaitsFor(const JobState& job) {
 }
 
 v1::Directive WaitForEndOf(const JobState& job) {
-  return WaitFor(job.embedded() ? "the port" : "the job id", "the job that has it is ending");
+  const std::string held = job.embedded() ? "the endpoint's port" : "the job id";
+  return WaitFor(held, absl::StrCat(held,
+                                    " is held by an earlier job that is shutting down; this "
+                                    "job starts when it is free"));
 }
 
 v1::Directive WaitForRankOf(const Node& holder) {

@@ -37,7 +37,7 @@ Fd BlockSignals(const Job& job) {
 FanOutConfig ConfigFor(const Job& job, const std::vector<Launch>& launches, int width) {
   FanOutConfig config{.width = width,
                       .min_nodes = job.rendezvous.min_nodes,
-                      .external_coordinator = job.rendezvous.uses_daemon,
+                      .uses_daemon = job.rendezvous.uses_daemon,
                       .stop_signals = job.stop_signals,
                       .grace = job.timeouts.grace,
                       .login_timeout = job.timeouts.login};

@@ -178,7 +178,7 @@ void FanOutCore::ConcludeIfNoNodeIsLeft() {
 void FanOutCore::Conclude(const LinkEnded& last) {
   if (stop_signal_) {
     Fail(kExitSignalBase + *stop_signal_, absl::StrCat("stopped: got ", SignalName(*stop_signal_)));
-  } else if (config_.external_coordinator && last.code != kSshFailed) {
+  } else if (config_.uses_daemon && last.code != kSshFailed) {
     if (!exit_code_) exit_code_ = last.code;
     HangUp();
   } else {

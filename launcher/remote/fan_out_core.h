@@ -29,7 +29,7 @@ struct FanOutConfig {
   int width = 1;
   // The fewest nodes that the job runs on.
   int min_nodes = 1;
-  bool external_coordinator = false;
+  bool uses_daemon = false;
   std::vector<int> stop_signals;
   absl::Duration grace;
   absl::Duration login_timeout;

@@ -20,7 +20,7 @@ struct Launcher {
   static FanOutConfig Configure(int hosts, int min_nodes, bool daemon, int width) {
     FanOutConfig config{.width = width,
                         .min_nodes = min_nodes,
-                        .external_coordinator = daemon,
+                        .uses_daemon = daemon,
                         .stop_signals = {SIGTERM},
                         .login_timeout = absl::Seconds(600)};
     for (int i = 0; i < hosts; ++i)

@@ -18,10 +18,10 @@ def hold_logins(hosts, host):
     return gate
 
 
-@pytest.fixture(params=["hosted", "standalone"])
+@pytest.fixture(params=["embedded", "daemon"])
 def coordinator(request, hosts):
     """The flags for each kind of coordinator."""
-    if request.param == "hosted":
+    if request.param == "embedded":
         yield []
         return
     token = hosts.home / "token"

@@ -52,7 +52,7 @@ class Scenario {
     *settings_.mutable_layout() = ToMessage({});
     slots_.resize(size + (settings_.static_ranks() ? 0 : timeline_.Draw(3)));
     world_.work_ends = timeline_.Within(kStorm + Seconds(20));
-    timeline_.Note(absl::StrCat(embedded_ ? "embedded" : "standalone",
+    timeline_.Note(absl::StrCat(embedded_ ? "embedded" : "daemon",
                                 settings_.static_ranks() ? ", static" : "", ", nodes ",
                                 settings_.min_nodes(), ":", size, " of ", slots_.size(),
                                 ", restarts ", settings_.max_restarts()));
