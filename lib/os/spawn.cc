@@ -100,10 +100,10 @@ void* MakeChild(void* argument) {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
-  // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+  // NOLINTBEGIN(bugprone-unsafe-functions, *.vfork, *.Vfork)
   const pid_t pid = vfork();
   if (pid == 0) SetUpAndExec(start);
-  // NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+  // NOLINTEND(bugprone-unsafe-functions, *.vfork, *.Vfork)
   start.pid = pid < 0 ? -errno : pid;
   sem_post(&start.pid_known);  // In case the child died before it could.
   owner.reset();

@@ -10,7 +10,7 @@ namespace ptlaunch::rpc {
 template <typename Message>
 class Outbox {
  public:
-  void Put(Message message) { next_ = std::move(message); }
+  void Put(auto&& message) { next_ = std::forward<decltype(message)>(message); }
 
   // The message to start writing now, if any. It stays valid until Written().
   const Message* Take() {
