@@ -52,11 +52,6 @@ bool MattersThoughLeaving(const JobState& job, const v1::AgentState& state, bool
   return !job.embedded() && NewestTicket(state) != nullptr && !job.run.is_own();
 }
 
-bool IsEnding(const JobState& job) {
-  return job.outcome || (job.workers_stopping() && !job.restarts.has_budget() &&
-                         job.generation->blame().cause()->kind() == v1::Cause::NODE_LOST);
-}
-
 }  // namespace
 
 bool IsWellFormed(const v1::AgentState& state) {
@@ -110,7 +105,7 @@ admission::Decision admission::Decide(const JobState& job, const v1::AgentState&
     return Release{};
   if (order == RunOrder::kEarlier || (order == RunOrder::kLater && !job.recovery))
     return Reject{JobEndedMeanwhile()};
-  if (IsEnding(job) && !is_of_this_run) return WaitForNextJob{};
+  if (job.IsEnding() && !is_of_this_run) return WaitForNextJob{};
   if (auto objection = FindObjection(settings, state)) return Refuse{*std::move(objection)};
   if (settings.static_ranks()) {
     if (job.embedded() && state.node().node_rank() == 0 && IdOf(state) != job.config.host) {

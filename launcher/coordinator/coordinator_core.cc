@@ -35,7 +35,7 @@ std::vector<Effect> CoordinatorCore::CallRoll() {
 
 std::vector<Effect> CoordinatorCore::Supersede(absl::Duration now) {
   clock_.Advance(now);
-  if (job_.has_workers()) RecordEnd(JobEndedMeanwhile(), /*charged=*/false);
+  if (job_.has_workers()) RecordEnd(JobIdWasTaken(), /*charged=*/false);
   if (!finished()) Finish(JobEndedMeanwhile(), /*dismiss_new_nodes=*/true);
   Advance();
   return std::exchange(effects_, {});
@@ -52,7 +52,7 @@ bool CoordinatorCore::abandoned() const {
 // A spare may outlive all the members, so it shows nothing while there should be members to ask.
 bool CoordinatorCore::Vouches(AgentId agent) const {
   const Node* node = job_.roster.Find(agent);
-  return node != nullptr && !finished() && node->stream && !node->state.has_leaving() &&
+  return node != nullptr && !job_.IsEnding() && node->stream && !node->state.has_leaving() &&
          (node->member_rank || !job_.has_workers() || job_.recovery);
 }
 
@@ -123,7 +123,7 @@ void CoordinatorCore::On(const Command& command) {
   } else if (action == v1::ControlRequest::DRAIN) {
     effects_.emplace_back(Drain(command.call, command.request.node()));
   } else if (action == v1::ControlRequest::STOP) {
-    stop_requested_ = true;
+    job_.stop_requested = true;
     job_.has_workers() ? StopOn(blame().ReportIfFirst(StopRequested())) : Finish(StopRequested());
     effects_.emplace_back(TextReply(command.call, "the job is stopping"));
   } else if (action != v1::ControlRequest::STACKS) {
@@ -435,9 +435,9 @@ void CoordinatorCore::Settle() {
   }
   const Cause cause = blame().Conclude();
   const bool counts = RestartPolicy::Counts(cause, can_go_on);
-  if (cause.no_restart() || stop_requested_ || (counts && !job_.restarts.has_budget())) {
+  if (cause.no_restart() || job_.stop_requested || (counts && !job_.restarts.has_budget())) {
     RecordEnd(cause, /*charged=*/false);
-    return Finish(stop_requested_ && !counts ? StopRequested() : cause);
+    return Finish(job_.stop_requested && !counts ? StopRequested() : cause);
   }
   if (counts) job_.restarts.Charge(now(), now() - job_.generation->began());
   RecordEnd(cause, counts);
@@ -469,7 +469,7 @@ void CoordinatorCore::Finish(const std::optional<Cause>& cause, bool dismiss_new
   job_.outcome = {!cause, AnnounceVerdict(cause, job_.run.history(), job_.has_workers())};
   // A daemon that was still recovering may have learnt of the run from a left-over node alone. The
   // new nodes may then belong to the next run, which must not get this run's verdict.
-  dismiss_new_nodes |= job_.recovery && !job_.embedded() && !stop_requested_;
+  dismiss_new_nodes |= job_.recovery && !job_.embedded() && !job_.stop_requested;
   job_.recovery.reset();
   if (dismiss_new_nodes) {
     for (Node* node :

@@ -34,7 +34,7 @@ class CoordinatorCore {
   bool over() const { return empty() && (finished() || !last_to_go_was_lost_); }
   // Every member has hung up and is past its lease, so the job has most likely been killed.
   bool abandoned() const;
-  // Whether a message from this node shows that the job is alive.
+  // Whether a message from this node shows that the job is alive, and will go on.
   bool Vouches(AgentId agent) const;
   v1::JobStatus Status() const;
 
@@ -85,7 +85,6 @@ class CoordinatorCore {
   AwakeClock clock_;
   std::vector<Effect> effects_;
   uint64_t surveys_ = 0;
-  bool stop_requested_ = false;
   bool last_to_go_was_lost_ = false;
 };
 

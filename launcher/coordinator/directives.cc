@@ -53,6 +53,10 @@ v1::Directive OrderForOther(const JobState& job, const Node& node) {
     return directive;
   }
   if (!job.generation) return WhatFormingWaitsFor(job);
+  if (job.recovery && job.workers_stopping()) {
+    return WaitFor(absl::StrCat("generation ", job.generation->number(), " to end"),
+                   "its nodes must first stop their workers, or be lost", /*unlimited=*/true);
+  }
   return WaitFor("a place in the job",
                  absl::StrCat("it runs on ", Count(job.generation->size(), "node"),
                               ", and this one is a spare"),

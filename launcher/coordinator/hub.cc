@@ -165,9 +165,10 @@ Hub::Job* Hub::RouteNewNode(const StateReceived& received, Stream& stream) {
   if (in_doubt && !std::exchange(stream.vouched_for, false) && IsOn(Guard::kCheckThatTheJobLives)) {
     effects_.emplace_back(Send{
         received.stream,
-        {WaitFor("the job id", job.core.finished()
-                                   ? "an earlier job with this id is ending"
-                                   : "a job with this id exists, but its nodes do not answer")}});
+        {WaitFor("the job id",
+                 job.core.job().IsEnding()
+                     ? "an earlier job with this id is ending"
+                     : "the nodes of an earlier job with this id are leaving, or do not answer")}});
     if (job.applicants.empty()) Pass(job, job.core.CallRoll());
     job.applicants.insert(received.stream);
     return nullptr;

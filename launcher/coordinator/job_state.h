@@ -47,6 +47,15 @@ struct JobState {
   bool workers_stopping() const { return At(Generation::Stage::kStopping); }
   bool has_workers() const { return workers_running() || workers_stopping(); }
   bool embedded() const { return config.host.has_value(); }
+  // Whether this coordinator expects to start no further generation, so that a new node is of no
+  // use to the job. Blame that moves to another cause can still change the answer.
+  bool IsEnding() const {
+    if (!workers_stopping()) return outcome.has_value();
+    const v1::Cause& cause = *generation->blame().cause();
+    const Node* host = embedded() ? roster.Find(*config.host) : nullptr;
+    return stop_requested || cause.no_restart() || (host != nullptr && host->state.has_leaving()) ||
+           (!restarts.has_budget() && RestartPolicy::Counts(cause, /*can_go_on=*/true));
+  }
 
   Config config;
   Roster roster;
@@ -58,6 +67,7 @@ struct JobState {
   std::optional<Recovery> recovery;
   std::optional<Survey> survey;
   std::optional<Outcome> outcome;
+  bool stop_requested = false;
 
  private:
   bool At(Generation::Stage stage) const {

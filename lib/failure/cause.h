@@ -34,6 +34,10 @@ inline v1::Cause JobEndedMeanwhile() {
   return MakeCause(v1::Cause::NODE_LOST, "this node was out of contact, and its job has ended");
 }
 
+inline v1::Cause JobIdWasTaken() {
+  return MakeCause(v1::Cause::NODE_LOST, "its nodes were lost, and a later job took the job id");
+}
+
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);
 

@@ -138,3 +138,41 @@ def test_a_barrier_in_the_grace_period_fails_at_once_if_a_member_has_exited(laun
     job = launch("--nproc-per-node", 2, "--shutdown-timeout", 600, *worker).wait_for_out("up", 2)
     assert "saved" in job.stop().out
     assert "rank 1 ended without taking part" in job.err
+
+
+@pytest.mark.parametrize("ending", ["stop", "failure", "signal"])
+@pytest.mark.parametrize("coordinator", ["daemon", "c10d", "static"])
+def test_a_job_that_is_resubmitted_in_the_grace_period_runs(
+    launch, port, tmp_path, coordinator, ending
+):
+    server = daemon(launch, port) if coordinator == "daemon" else None
+
+    def submit(worker):
+        flags = {"daemon": joining(port, 2), "c10d": c10d(port, 2)}
+        return [
+            launch(*(flags.get(coordinator) or static(port, 2, rank)), *worker) for rank in (0, 1)
+        ]
+
+    save = "echo saving; until [ -e saved ]; do sleep 0.02; done; exit"
+    fail = "until [ -e fail -a $RANK = 1 ]; do sleep 0.02; done; exit 7"
+    old = submit(sh(f"trap '{save}' TERM; echo up; {fail}"))
+    for node in old:
+        node.wait_for_out("up")
+    if ending == "stop":
+        launch("stop", f"127.0.0.1:{port}").expect()
+    elif ending == "failure":
+        (tmp_path / "fail").touch()
+    else:
+        for node in old:
+            node.process.terminate()
+    wait_until(lambda: sum("saving" in node.out for node in old) == 2 - (ending == "failure"))
+
+    new = submit(sh("echo ran"))
+    for node in new:
+        node.wait_for("an earlier job")
+    (tmp_path / "saved").touch()
+    for node in old:
+        node.expect(7 if ending == "failure" else 143)
+    assert [node.expect().out for node in new] == ["ran\n"] * 2
+    if server:
+        server.stop(0)
