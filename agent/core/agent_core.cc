@@ -16,7 +16,7 @@ namespace {
 
 using v1::Cause;
 
-// Long enough to tell the coordinator that this node is leaving.
+// Long enough for a message to reach the coordinator, and for its answer to come back.
 constexpr absl::Duration kShortPatience = absl::Seconds(1);
 
 }  // namespace
@@ -330,9 +330,14 @@ void AgentCore::WatchGracePeriod() {
   // Other workers may be waiting for a worker that has exited, and the coordinator can end their
   // wait. Reporting at a tick keeps a quick stop from costing a message for each worker.
   must_send_ |= generation_->TakeNewsOfExits();
-  // The link gets the first half of the grace period to come back. The workers get the second half.
-  if (!link_.up() && generation_->GraceLeft(now()) <= config_.timeouts.grace / 2)
-    RefuseCalls("the coordinator cannot be reached");
+  // The coordinator gets the first half of the grace period to answer, and the workers get the
+  // second half to save without it. A lease may be longer than that, so the agent pings more often.
+  const absl::Duration grace = config_.timeouts.grace;
+  const absl::Duration left = generation_->GraceLeft(now());
+  if (left > grace) return;
+  if (link_.SincePing(now()) >= grace / 8) Ping();
+  const bool is_away = !link_.up() || link_.IsSilentFor(now(), std::max(grace / 4, kShortPatience));
+  if (is_away && left <= grace / 2) RefuseCalls("the coordinator cannot be reached");
 }
 
 void AgentCore::WatchWait() {
@@ -347,7 +352,7 @@ void AgentCore::WatchWait() {
 }
 
 // The agent keeps its workers while it waits for the coordinator to come back or to be replaced. It
-// gives up early if the job has no restart left, and would need one.
+// gives up early if the job would need a restart, and may not have one.
 void AgentCore::WatchAbsentCoordinator() {
   const Timeouts& timeouts = config_.timeouts;
   const absl::Duration away = link_.SinceUp(now());
@@ -362,11 +367,12 @@ void AgentCore::WatchAbsentCoordinator() {
       has_daemon
           ? failure && failure->kind() != Cause::NODE_SIGNALLED && away >= timeouts.lease
           : link_.problem().refused || was_stopped || (is_member && generation_->has_failure());
-  const bool has_budget =
+  const bool may_restart =
+      !(was_stopped && generation_->stop_cause()->no_restart()) &&
       std::max(state_.ticket().restarts_used(), state_.spare_of().restarts_used()) <
-      config_.settings.max_restarts();
+          config_.settings.max_restarts();
   const bool timed_out = away >= timeouts.coordinator_away;
-  if ((has_budget || !needs_restart) && !timed_out) {
+  if ((may_restart || !needs_restart) && !timed_out) {
     if (!link_.ShouldTellOfOutage()) return;
     effects_.emplace_back(Say{Printable(absl::StrCat(
         "lost contact with the coordinator at ", config_.endpoint, " (", link_.problem().reason,

@@ -100,6 +100,37 @@ TEST_F(GracePeriod, ALinkThatStaysDownLeavesTheWorkersHalfOfTheTime) {
   EXPECT_THAT(OutcomeOf(*b, 2), HasSubstr("the coordinator cannot be reached"));
 }
 
+TEST_F(GracePeriod, SoDoesASilentLinkWhoseLeaseIsLongerThanTheGracePeriod) {
+  timeouts.grace = Seconds(10);
+  Start(1);
+  b->cut_off = true;
+  Deliver(*b, agent::StopSignalled{SIGTERM});
+  EnterBarrier(*b, 2);
+  Pass(Seconds(6));
+  EXPECT_THAT(OutcomeOf(*b, 2), HasSubstr("the coordinator cannot be reached"));
+}
+
+TEST_F(GracePeriod, ABarrierWaitsForASlowRankThoughPingsAreRare) {
+  timeouts.heartbeat = Seconds(60);
+  timeouts.lease = Seconds(180);
+  Start(0);
+  Deliver(*b, agent::StopSignalled{SIGTERM});
+  for (const int rank : {1, 2, 3}) EnterBarrier(rank < 2 ? *a : *b, rank);
+  Pass(timeouts.grace - Seconds(1));
+  EnterBarrier(*a, 0);
+  EXPECT_EQ(OutcomeOf(*b, 2), "passed");
+}
+
+TEST_F(GracePeriod, AStoppedJobDoesNotWaitForALostCoordinatorToBeReplaced) {
+  Start(3);
+  coordinator::Command stop;
+  stop.request.set_action(v1::ControlRequest::STOP);
+  DeliverToCoordinator(stop);
+  Crash(*a);
+  Pass(timeouts.grace + Seconds(1));
+  EXPECT_EQ(b->exit_code, kExitSignalBase + SIGTERM);
+}
+
 TEST_F(GracePeriod, ANodeThatReturnsAfterItsLeaseFailsItsCalls) {
   Start(1);
   a->workers_ignore_signals = false;
