@@ -35,8 +35,7 @@ v1::Directive OrderForMember(const JobState& job, const Node& node, bool has_ans
   }
   v1::Directive::Stop& stop = *directive.mutable_stop();
   stop.set_generation(generation.number());
-  *stop.mutable_cause() = *generation.blame().cause();
-  stop.mutable_cause()->clear_evidence();
+  *stop.mutable_cause() = generation.blame().brief();
   if (node.state.generation() != generation.number()) *stop.mutable_ticket() = ticket;
   return directive;
 }

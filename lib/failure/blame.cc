@@ -49,9 +49,14 @@ Blame::Change Blame::Report(const Cause& cause, std::optional<AgentId> reporter)
     const bool explains_better = !IsFinal(*cause_) && Vanished(cause) && !Vanished(*cause_);
     if (!adds_evidence && !explains_better) return Change::kNone;
   }
-  cause_ = cause;
+  SetCause(cause);
   reporter_ = reporter;
   return first ? Change::kFirstCause : Change::kOtherCause;
+}
+
+void Blame::SetCause(const Cause& cause) {
+  cause_ = brief_ = cause;
+  brief_.clear_evidence();
 }
 
 Blame::Change Blame::ReportIfFirst(const Cause& cause, std::optional<AgentId> reporter) {
@@ -85,7 +90,7 @@ void Blame::NoteLeaving(const Cause& reason) {
 
 const Cause& Blame::Conclude() {
   const std::optional<Cause>& better = independent_ ? independent_ : signalled_node_;
-  if (better && LooksLikeVictim(*cause_)) cause_ = better;
+  if (better && LooksLikeVictim(*cause_)) SetCause(*better);
   return *cause_;
 }
 

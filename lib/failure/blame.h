@@ -18,6 +18,8 @@ class Blame {
 
   // The best explanation so far. Unset while nothing has failed.
   const std::optional<v1::Cause>& cause() const { return cause_; }
+  // The cause without its evidence, which can be too large to copy for each node.
+  const v1::Cause& brief() const { return brief_; }
 
   // A failure, from the node `reporter` if it came from a node.
   Change Report(const v1::Cause& cause, std::optional<AgentId> reporter = std::nullopt);
@@ -39,7 +41,10 @@ class Blame {
   const v1::Cause& Conclude();
 
  private:
+  void SetCause(const v1::Cause& cause);
+
   std::optional<v1::Cause> cause_;
+  v1::Cause brief_;
   std::optional<AgentId> reporter_;
   absl::flat_hash_set<AgentId> alive_after_failure_;
   // The first failure that does not look like the result of another.

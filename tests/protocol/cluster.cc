@@ -1,5 +1,6 @@
 #include "tests/protocol/cluster.h"
 
+#include <algorithm>
 #include <csignal>
 #include <utility>
 
@@ -144,18 +145,21 @@ void Cluster::CarryOut(const coordinator::Effect& effect) {
       Post(agent, event);
     }
   };
-  std::visit(
-      absl::Overload{
-          [&](const coordinator::Send& send) { at_other_end(send.stream, send.directive.Whole()); },
-          [&](const coordinator::CloseStream& close) {
-            at_other_end(close.stream, agent::Disconnected{"closed"});
-          },
-          [&](const coordinator::Reply& reply) { last_reply = reply.reply; },
-          [&](const coordinator::Say& say) {
-            coordinator_said += say.log_only ? "" : say.text + "\n";
-          },
-      },
-      effect);
+  std::visit(absl::Overload{
+                 [&](const coordinator::Send& send) {
+                   largest_directive =
+                       std::max(largest_directive, send.directive.own.SpaceUsedLong());
+                   at_other_end(send.stream, send.directive.Whole());
+                 },
+                 [&](const coordinator::CloseStream& close) {
+                   at_other_end(close.stream, agent::Disconnected{"closed"});
+                 },
+                 [&](const coordinator::Reply& reply) { last_reply = reply.reply; },
+                 [&](const coordinator::Say& say) {
+                   coordinator_said += say.log_only ? "" : say.text + "\n";
+                 },
+             },
+             effect);
 }
 
 void Cluster::Dial(Agent& agent) {

@@ -61,6 +61,8 @@ class Cluster {
 
   std::string coordinator_said;
   v1::ControlReply last_reply;
+  // The most memory that a directive has taken, apart from the parts that nodes share.
+  size_t largest_directive = 0;
 
  private:
   void Post(Agent& agent, const agent::Event& event);

@@ -95,6 +95,16 @@ TEST_F(Protocol, FailuresOnTwoNodesCostOneRestart) {
           "job failed: rank 2 (b, local rank 0) exited with code 42; 3 other ranks were stopped"));
 }
 
+TEST_F(Protocol, EvidenceIsNotCopiedForEachNode) {
+  auto [a, b] = StartPair(1);
+  a.workers_ignore_signals = true;
+  b.gone.evidence[0].set_stderr_tail(std::string(100'000, 'x'));
+  EndWorker(b, {.exit_code = 1});
+  Pass(Seconds(31));
+  ASSERT_THAT(a.said, HasSubstr("xxx"));
+  EXPECT_LT(largest_directive, 10'000);
+}
+
 TEST_F(Protocol, AKilledRankIsBlamedThoughItsVictimReportedFirst) {
   auto [a, b] = StartPair(0);
   b.workers_ignore_signals = true;
