@@ -7,6 +7,7 @@
 #include <grpcpp/server_builder.h>
 
 #include <atomic>
+#include <deque>
 #include <utility>
 #include <vector>
 
@@ -76,7 +77,7 @@ class Server::Service final : public ServiceBase {
 
     void Send(const SplitDirective& directive) {
       outbox_.Put(Serialise(directive));
-      Flush();
+      service_.FlushSoon(id_);
     }
 
     void Close() {
@@ -85,12 +86,12 @@ class Server::Service final : public ServiceBase {
       Flush();
     }
 
-   private:
     void Flush() {
       if (const grpc::ByteBuffer* directive = outbox_.Take()) StartWrite(directive);
       if (closing_ && outbox_.empty() && !std::exchange(finished_, true)) Finish(grpc::Status::OK);
     }
 
+   private:
     void OnReadDone(bool ok) override {
       v1::AgentState state;
       ok = ok && grpc::SerializationTraits<v1::AgentState>::Deserialize(&incoming_, &state).ok();
@@ -188,12 +189,29 @@ class Server::Service final : public ServiceBase {
   }
 
  private:
+  // Writing to thousands of streams takes seconds, and their answers would pile up in memory
+  // meanwhile. So the loop writes to a few streams, and then handles the answers that have come.
+  void FlushSoon(StreamId id) {
+    if (unflushed_.empty()) loop_.Post([this] { FlushSome(); });
+    unflushed_.push_back(id);
+  }
+
+  void FlushSome() {
+    constexpr int kStreamsAtOnce = 64;
+    for (int i = 0; i < kStreamsAtOnce && !unflushed_.empty(); ++i) {
+      if (Stream* stream = Find(unflushed_.front())) stream->Flush();
+      unflushed_.pop_front();
+    }
+    if (!unflushed_.empty()) loop_.Post([this] { FlushSome(); });
+  }
+
   EventLoop& loop_;
   Options options_;
   absl::flat_hash_map<CallId, std::pair<grpc::ServerUnaryReactor*, v1::ControlReply*>> calls_;
   Handlers handlers_;
   std::atomic<uint64_t> last_id_ = 0;
   absl::flat_hash_map<StreamId, Stream*> streams_;
+  std::deque<StreamId> unflushed_;
   std::unique_ptr<grpc::experimental::PassiveListener> listener_;
   std::unique_ptr<grpc::Server> server_;
 };
