@@ -90,7 +90,7 @@ void CoordinatorCore::On(const StateReceived& received) {
   if (node == nullptr) return;
   const bool same_stream = node->stream == received.stream;
   if (node->stream && !same_stream) effects_.emplace_back(CloseStream{*node->stream});
-  node->state = state;
+  node->Keep(state);
   node->peer_address = received.peer_address;
   node->heard = now();
   job_.roster.SetStream(*node, received.stream);
@@ -101,7 +101,7 @@ void CoordinatorCore::On(const StateReceived& received) {
   RefuseChallengers(*node);
 
   if (!finished()) {
-    if (node->member_rank) TakeReport(*node);
+    if (node->member_rank) TakeReport(state);
     if (state.has_leaving()) HandleLeaving(*node);
   } else if (state.has_verdict()) {
     job_.roster.SetHasVerdict(*node);
@@ -111,7 +111,6 @@ void CoordinatorCore::On(const StateReceived& received) {
   }
   node = job_.roster.Find(id);
   if (node == nullptr) return;
-  node->DropBulk();
   // A member is told each change as it happens, so it needs an answer only to a ping.
   if (state.ping() || !same_stream || !node->member_rank) Tell(*node);
 }
@@ -145,7 +144,7 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
       [&](const admission::Accept&) {
         admitted = &job_.roster.Add(state);
         if (const v1::Ticket* newest = NewestTicket(state); newest != nullptr && !finished())
-          LearnFrom(*admitted, *newest);
+          LearnFrom(*admitted, state, *newest);
       },
       [&](const admission::Release&) { effects_.emplace_back(ReleaseOn(stream)); },
       [&](const admission::Reject& reject) { Reject(stream, reject.cause); },
@@ -180,8 +179,7 @@ void CoordinatorCore::RefuseChallengers(Node& holder) {
   effects_.emplace_back(Say{Printable(absl::StrCat("refused a node: ", reason))});
 }
 
-void CoordinatorCore::TakeReport(Node& member) {
-  const v1::AgentState& state = member.state;
+void CoordinatorCore::TakeReport(const v1::AgentState& state) {
   Generation& generation = *job_.generation;
   if (job_.phase() == Phase::kOpeningStore) return generation.TakeStorePort(state);
   // Until the member has its ticket, its state is about the generation before.
@@ -191,7 +189,7 @@ void CoordinatorCore::TakeReport(Node& member) {
     job_.formation.UseWorkerStore();
   // The coordinator before this one may have begun to stop the generation.
   if (state.has_stop_cause()) StopOn(blame().ReportIfFirst(state.stop_cause()));
-  if (state.has_failure()) StopOn(blame().Report(state.failure(), member.id()));
+  if (state.has_failure()) StopOn(blame().Report(state.failure(), IdOf(state)));
   generation.TakeReport(now(), state);
   if (job_.survey) job_.survey->TakeAnswer(state);
 }
@@ -333,8 +331,7 @@ void CoordinatorCore::Start() {
 
 // A node that has just joined knows of the generation `newest`, perhaps from an earlier
 // coordinator.
-void CoordinatorCore::LearnFrom(Node& node, const v1::Ticket& newest) {
-  const v1::AgentState& state = node.state;
+void CoordinatorCore::LearnFrom(Node& node, const v1::AgentState& state, const v1::Ticket& newest) {
   const RunRecord& run = job_.run;
   if (!run.is_own() &&
       (run.OrderOf(state) != RunOrder::kSame || newest.generation() > run.generation()))

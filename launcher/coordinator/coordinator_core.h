@@ -48,7 +48,7 @@ class CoordinatorCore {
   // Nodes come and go.
   Node* Admit(const StateReceived& received);
   void RefuseChallengers(Node& holder);
-  void TakeReport(Node& member);
+  void TakeReport(const v1::AgentState& state);
   void HandleLeaving(Node& node);
   Reply Drain(CallId call, const std::string& name);
   bool IsNeeded(const Node& node) const;
@@ -60,7 +60,7 @@ class CoordinatorCore {
   void Advance();
   void Form();
   void Start();
-  void LearnFrom(Node& node, const v1::Ticket& newest);
+  void LearnFrom(Node& node, const v1::AgentState& state, const v1::Ticket& newest);
   void BeginRecovery(const v1::Ticket& newest);
   void StopOn(Blame::Change change);
   void StartSurvey();

@@ -38,16 +38,19 @@ v1::Cause Node::LossAt(absl::Duration now) const {
   return cause;
 }
 
-void Node::DropBulk() {
-  if (state.offers().empty() && state.stacks().empty() && !state.failure().has_evidence() &&
-      !state.verdict().has_cause())
+void Node::Keep(const v1::AgentState& received) {
+  if (received.offers().empty() && received.stacks().empty() &&
+      !received.failure().has_evidence() && !received.verdict().has_cause()) {
+    state = received;
     return;
-  state.clear_offers();
-  state.clear_stacks();
-  if (state.has_failure()) state.mutable_failure()->clear_evidence();
-  if (state.has_verdict()) state.mutable_verdict()->clear_cause();
-  // A message keeps the memory of fields that were cleared, and a copy does not.
-  state = v1::AgentState(state);
+  }
+  // A message keeps the memory of fields that were cleared, so they are cleared in a passing copy.
+  v1::AgentState slim = received;
+  slim.clear_offers();
+  slim.clear_stacks();
+  if (slim.has_failure()) slim.mutable_failure()->clear_evidence();
+  if (slim.has_verdict()) slim.mutable_verdict()->clear_cause();
+  state.CopyFrom(slim);
 }
 
 Roster::Roster(const v1::Settings& settings) : static_ranks_(settings.static_ranks()) {
@@ -83,7 +86,7 @@ std::vector<Node*> Roster::Where(const std::function<bool(const Node&)>& holds) 
 
 Node& Roster::Add(const v1::AgentState& state) {
   Node& node = nodes_[IdOf(state)];
-  node.state = state;
+  node.Keep(state);
   node.arrival = ++arrivals_;
   if (static_ranks_) {
     by_static_rank_[state.node().node_rank()] = node.id();

@@ -45,8 +45,8 @@ struct Node {
   std::string Name() const;
   // The cause to give if the node's lease ends now.
   v1::Cause LossAt(absl::Duration now) const;
-  // Frees the large parts of `state`. Call it once they have been handled.
-  void DropBulk();
+  // Stores all but the large parts of a state: offers, stacks, evidence and the verdict's cause.
+  void Keep(const v1::AgentState& received);
 };
 
 class Roster {
