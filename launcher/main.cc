@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -88,6 +89,9 @@ int Main(const std::filesystem::path& name, const std::vector<std::string>& argu
 }  // namespace ptlaunch
 
 int main(int argc, char** argv) {
+  // gRPC's threads allocate buffers that other threads free. With an arena for each thread, the
+  // freed memory is seldom used again, and a large job's coordinator grows with every broadcast.
+  mallopt(M_ARENA_MAX, 1);
   // The libraries' destructors would only add milliseconds.
   _exit(argc == 0 ? 1 : ptlaunch::Main(argv[0], {argv + 1, argv + argc}));
 }
