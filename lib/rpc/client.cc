@@ -41,6 +41,7 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
         handlers_(std::move(handlers)),
         stub_(MakeStub(std::move(connection), credentials.tls)) {
     AddTokens(credentials.tokens, context_);
+    context_.set_compression_algorithm(GRPC_COMPRESS_DEFLATE);
   }
 
   void Start(std::shared_ptr<Stream> self) {
@@ -64,7 +65,13 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
  private:
   void Flush() {
     if (closed_) return;
-    if (const v1::AgentState* state = outbox_.Take()) StartWrite(state);
+    const v1::AgentState* state = outbox_.Take();
+    if (state == nullptr) return;
+    // Every node sends its stacks at the same moment, and they are repetitive text. Other states
+    // are not worth compressing.
+    grpc::WriteOptions options;
+    if (state->stacks().empty()) options.set_no_compression();
+    StartWrite(state, options);
   }
 
   void OnReadDone(bool ok) override {
