@@ -76,7 +76,11 @@ void Coordinator::Handle(const Event& event) {
       [this](Reply& reply) { server_->Reply(reply.call, std::move(reply.reply)); },
       [this](Say& say) { say_(std::move(say.text)); },
   };
-  for (Effect& effect : hub_.Handle(MonotonicNow(), event)) std::visit(carry_out, effect);
+  for (Effect& listed : hub_.Handle(MonotonicNow(), event)) {
+    // A broadcast has an effect for each node, so each effect is freed once it is carried out.
+    Effect effect = std::move(listed);
+    std::visit(carry_out, effect);
+  }
 }
 
 }  // namespace ptlaunch::coordinator
