@@ -142,14 +142,18 @@ def scale(_: Path) -> Iterator[Row]:
 
 
 def broadcasts(_: Path) -> Iterator[Row]:
-    """Two things that reach every agent, and whose content grows with the job."""
-    for mode, work in [("hang", "two hang reports"), ("gather", "a world-wide gather")]:
-        run = run_fleet(AGENTS, mode)
-        yield Row(
-            f"Coordinator's peak memory after {work}, 16,384 agents",
-            "MiB",
-            run["memory"],
-            "its peak before",
-            run["form peak"],
-            1 / 1.1,
-        )
+    """Things that reach every agent, and whose content grows with the job."""
+    runs = {mode: [run_fleet(AGENTS, mode) for _ in range(3)] for mode in ("gather", "hang", "0")}
+
+    def peak(mode: str, phase: str) -> float:
+        return median(run[f"{phase} peak"] for run in runs[mode])
+
+    before = "its peak once formed"
+    hang = "a hang report and its restart"
+    for work, ours, peer, theirs, target in [
+        ("a world-wide gather", peak("gather", "gather"), before, peak("gather", "form"), 1 / 1.1),
+        (hang, peak("hang", "restart"), before, peak("hang", "form"), 1 / 1.1),
+        (hang, peak("hang", "restart"), "a crash and its restart", peak("0", "restart"), 1 / 1.1),
+        ("a second hang and the verdict", peak("hang", "hang"), before, peak("hang", "form"), None),
+    ]:
+        yield Row(f"Coordinator's peak memory after {work}", "MiB", ours, peer, theirs, target)
