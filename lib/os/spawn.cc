@@ -5,14 +5,16 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <condition_variable>
 #include <csignal>
+#include <deque>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -25,8 +27,8 @@ namespace {
 using CpuMask = std::array<cpu_set_t, 8>;  // A cpu_set_t holds only 1,024 CPUs.
 
 // Children are made with vfork(), because fork() copies the mappings of a hundred libraries, which
-// would be most of the cost of starting a worker. vfork() suspends its caller until the exec, so
-// each child has a thread of its own as that caller. Start is what the three parties share.
+// would be most of the cost of starting a worker. vfork() suspends its caller until the exec, so a
+// helper thread is that caller. Start is what Spawn(), the thread and the child share.
 struct Start {
   Start(const SpawnOptions& spawn_options, int pipe) : options(spawn_options), error_pipe(pipe) {
     for (const int cpu : options.cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
@@ -92,28 +94,58 @@ bool ResetSignals() {
   std::unreachable();
 }
 
-// The thread that makes one child. `argument` is a new std::shared_ptr<Start>.
-void* MakeChild(void* argument) {
-  std::unique_ptr<std::shared_ptr<Start>> owner(static_cast<std::shared_ptr<Start>*>(argument));
-  Start& start = **owner;
-  // No signal handler may run in the child while it shares this process's memory.
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+void MakeChild(Start& start) {
   // NOLINTBEGIN(bugprone-unsafe-functions, *.vfork, *.Vfork)
   const pid_t pid = vfork();
   if (pid == 0) SetUpAndExec(start);
   // NOLINTEND(bugprone-unsafe-functions, *.vfork, *.Vfork)
   start.pid = pid < 0 ? -errno : pid;
   sem_post(&start.pid_known);  // In case the child died before it could.
-  owner.reset();
-  // The kernel sends the parent-death signal when the thread that made the child ends, so this
-  // thread lives as long as the child. WNOWAIT leaves the child for its owner to reap.
-  siginfo_t info{};
-  while (pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
-  }
-  return nullptr;
 }
+
+// The threads that call vfork(). A new thread is added whenever all are busy. None ever ends,
+// because the kernel sends the parent-death signal when the thread that made the child ends.
+class ParentThreads {
+ public:
+  // Returns 0, or the errno of a thread that could not be started.
+  int Submit(std::shared_ptr<Start> start) {
+    std::unique_lock lock(mutex_);
+    if (idle_ == 0) {
+      pthread_t thread{};
+      if (const int error = pthread_create(&thread, nullptr, Serve, this); error != 0) return error;
+      pthread_detach(thread);
+    } else {
+      --idle_;
+    }
+    queue_.push_back(std::move(start));
+    lock.unlock();
+    has_work_.notify_one();
+    return 0;
+  }
+
+ private:
+  static void* Serve(void* threads) {
+    // No signal handler may run in a child while it shares this process's memory.
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, nullptr);
+    auto& self = *static_cast<ParentThreads*>(threads);
+    for (std::unique_lock lock(self.mutex_);; ++self.idle_) {
+      self.has_work_.wait(lock, [&self] { return !self.queue_.empty(); });
+      const std::shared_ptr<Start> start = std::move(self.queue_.front());
+      self.queue_.pop_front();
+      lock.unlock();
+      MakeChild(*start);
+      lock.lock();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::deque<std::shared_ptr<Start>> queue_;
+  // The threads that no submitted start has a claim on.
+  int idle_ = 0;
+};
 
 }  // namespace
 
@@ -135,13 +167,9 @@ absl::StatusOr<Child> Spawn(const SpawnOptions& options) {
   auto errors = MakePipe();
   if (!errors.ok()) return errors.status();
   const auto start = std::make_shared<Start>(options, errors->write.get());
-  auto* for_thread = new std::shared_ptr<Start>(start);
-  pthread_t thread{};
-  if (const int error = pthread_create(&thread, nullptr, MakeChild, for_thread); error != 0) {
-    delete for_thread;
+  static ParentThreads& threads = *new ParentThreads;
+  if (const int error = threads.Submit(start); error != 0)
     return absl::ErrnoToStatus(error, "cannot make a process");
-  }
-  pthread_detach(thread);
   while (sem_wait(&start->pid_known) != 0 && errno == EINTR) {
   }
   const pid_t pid = start->pid;
