@@ -108,8 +108,12 @@ SpawnOptions Workers::OptionsFor(int local_rank) const {
 // Spawns the workers, unless they have been forked.
 void Workers::TakeOver(const std::vector<pid_t>& forked) {
   phase_ = Phase::kRunning;
+  std::vector<SpawnOptions> options;
+  for (int local_rank = 0; forked.empty() && local_rank < context_.job.nproc; ++local_rank)
+    options.push_back(OptionsFor(local_rank));
+  auto spawned = SpawnEach(options);
   for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
-    auto child = forked.empty() ? Spawn(OptionsFor(local_rank)) : Child{forked[local_rank]};
+    auto child = forked.empty() ? std::move(spawned[local_rank]) : Child{forked[local_rank]};
     if (!child.ok()) {
       NotStarted(local_rank, child.status());
       continue;

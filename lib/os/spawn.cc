@@ -163,18 +163,37 @@ std::optional<StartError> Child::ReadStartError() const {
   return error;
 }
 
-absl::StatusOr<Child> Spawn(const SpawnOptions& options) {
-  auto errors = MakePipe();
-  if (!errors.ok()) return errors.status();
-  const auto start = std::make_shared<Start>(options, errors->write.get());
+std::vector<absl::StatusOr<Child>> SpawnEach(std::span<const SpawnOptions> all) {
   static ParentThreads& threads = *new ParentThreads;
-  if (const int error = threads.Submit(start); error != 0)
-    return absl::ErrnoToStatus(error, "cannot make a process");
-  while (sem_wait(&start->pid_known) != 0 && errno == EINTR) {
+  std::vector<absl::StatusOr<Child>> children;
+  std::vector<std::pair<std::shared_ptr<Start>, Fd>> starts(all.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    auto errors = MakePipe();
+    if (!errors.ok()) {
+      children.emplace_back(errors.status());
+      continue;
+    }
+    children.emplace_back(Child{0, std::move(errors->read)});
+    auto start = std::make_shared<Start>(all[i], errors->write.get());
+    if (const int error = threads.Submit(start); error != 0) {
+      children[i] = absl::ErrnoToStatus(error, "cannot make a process");
+      continue;
+    }
+    starts[i] = {std::move(start), std::move(errors->write)};
   }
-  const pid_t pid = start->pid;
-  if (pid < 0) return absl::ErrnoToStatus(-pid, "cannot make a process");
-  return Child{pid, std::move(errors->read)};
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!children[i].ok()) continue;
+    Start& start = *starts[i].first;
+    while (sem_wait(&start.pid_known) != 0 && errno == EINTR) {
+    }
+    children[i]->pid = start.pid;
+    if (start.pid < 0) children[i] = absl::ErrnoToStatus(-start.pid, "cannot make a process");
+  }
+  return children;
+}
+
+absl::StatusOr<Child> Spawn(const SpawnOptions& options) {
+  return std::move(SpawnEach({&options, 1}).front());
 }
 
 std::vector<int> AllowedCpus() {

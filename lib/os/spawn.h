@@ -6,6 +6,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,8 @@ struct Child {
 // Starts a program in a session of its own, with default signal handling. Returns once the child
 // has its session, and does not wait for the exec, which a network file system can stall.
 absl::StatusOr<Child> Spawn(const SpawnOptions& options);
+// The same for several children, which start side by side.
+std::vector<absl::StatusOr<Child>> SpawnEach(std::span<const SpawnOptions> all);
 
 // An argv or envp that points into `strings`.
 std::vector<char*> NullTerminated(const std::vector<std::string>& strings);

@@ -61,6 +61,17 @@ TEST(Spawn, AFailedStepIsNamed) {
   EXPECT_EQ(ErrorOf(options).error, EBADF);
 }
 
+TEST(Spawn, ChildrenThatStartTogetherKeepTheirOrder) {
+  const std::vector<SpawnOptions> options = {
+      Shell("exit 3"), {.path = "/absent", .arguments = {"absent"}}, Shell("exit 5")};
+  const auto children = SpawnEach(options);
+  EXPECT_EQ(WaitFor(*children.at(0)), W_EXITCODE(3, 0));
+  EXPECT_EQ(WaitFor(*children.at(1)), W_EXITCODE(127, 0));
+  EXPECT_EQ(WaitFor(*children.at(2)), W_EXITCODE(5, 0));
+  EXPECT_FALSE(children[0]->ReadStartError());
+  EXPECT_TRUE(children[1]->ReadStartError());
+}
+
 TEST(Spawn, AFailedExecGivesItsErrno) {
   const StartError error = ErrorOf({.path = "/absent", .arguments = {"absent"}});
   EXPECT_EQ(error.step, nullptr);
