@@ -1,6 +1,7 @@
 """This build beside the latest release. The two take turns, so that they share the machine's drift."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -25,20 +26,30 @@ def sample_both(sample: Callable[[Path], T], rounds: int) -> list[list[T]]:
     return list(found.values())
 
 
+def twenty_restarts(program: Path) -> float:
+    """Only the last worker to start fails. Otherwise the time would mostly depend on how many
+    workers a launcher happens to stop before they have run."""
+    worker = (
+        'cd "$0"; : >$PTLAUNCH_GENERATION.$RANK; set -- $PTLAUNCH_GENERATION.*; '
+        "[ $# != 8 ] || [ $PTLAUNCH_GENERATION = 21 ]"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        return seconds([program, "--max-restarts", 20, *EIGHT, "sh", "-c", worker, folder])
+
+
 def release(_: Path) -> Iterator[Row]:
     launches = sample_both(lambda program: 1000 * seconds([program, *EIGHT, "true"]), 200)
     yield Row(
         "Launch and reap 8 no-op workers", "ms", median(launches[0]), PEER, median(launches[1])
     )
 
-    failing = ["--max-restarts", 20, *EIGHT, "sh", "-c", "[ $PTLAUNCH_GENERATION = 21 ]"]
-    restarts = sample_both(lambda program: 1000 * seconds([program, *failing]), 30)
+    restarts = sample_both(lambda program: 1000 * twenty_restarts(program), 60)
     yield Row("The same, with 20 restarts", "ms", median(restarts[0]), PEER, median(restarts[1]))
 
     ours, theirs = in_turns(([PTLAUNCH, "--preload"], {}), ([RELEASED, "--preload"], {}))
     yield Row("Rank killed to next step, 4 workers, --preload", "s", ours, PEER, theirs)
 
-    fleets = sample_both(lambda program: run_fleet(AGENTS, "0", program), 6)
+    fleets = sample_both(lambda program: run_fleet(AGENTS, "0", program), 10)
     for key, work in [
         ("form seconds", "Time to form 16,384 agents"),
         ("form cpu", "Coordinator CPU to form 16,384 agents"),
