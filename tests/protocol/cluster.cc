@@ -6,8 +6,17 @@
 
 #include "absl/functional/overload.h"
 #include "absl/log/check.h"
+#include "lib/job/layout_message.h"
 
 namespace ptlaunch {
+
+void Cluster::Configure(int min_nodes, int max_nodes, int max_restarts, bool static_ranks) {
+  settings.set_min_nodes(min_nodes);
+  settings.set_max_nodes(max_nodes);
+  settings.set_max_restarts(max_restarts);
+  settings.set_static_ranks(static_ranks);
+  *settings.mutable_layout() = ToMessage({});
+}
 
 Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool hosts, int nproc) {
   agent::Config config{
@@ -26,6 +35,12 @@ Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool ho
   Dial(agent);
   Drain();
   return agent;
+}
+
+std::pair<Cluster::Agent&, Cluster::Agent&> Cluster::StartPair(int max_restarts) {
+  Configure(2, 2, max_restarts, /*static_ranks=*/true);
+  Agent& a = Add("a", 0, /*hosts=*/true);
+  return {a, Add("b", 1)};
 }
 
 void Cluster::Pass(absl::Duration time) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "agent/core/agent_core.h"
@@ -43,9 +44,12 @@ class Cluster {
   v1::Settings settings;
   Timeouts timeouts;
   uint64_t capabilities = kCapabilities;
+  void Configure(int min_nodes, int max_nodes, int max_restarts, bool static_ranks);
 
   // With `hosts`, the agent starts a coordinator, which ends when the agent does.
   Agent& Add(const std::string& hostname, int node_rank, bool hosts = false, int nproc = 2);
+  // A running static job on hosts a and b. Node a hosts the coordinator.
+  std::pair<Agent&, Agent&> StartPair(int max_restarts);
 
   void Pass(absl::Duration time);
   // Time passes for the agents, while the coordinator's process does not run.

@@ -5,7 +5,6 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "lib/failure/cause.h"
-#include "lib/job/layout_message.h"
 #include "tests/protocol/cluster.h"
 
 namespace ptlaunch {
@@ -18,13 +17,9 @@ using ::testing::HasSubstr;
 class GracePeriod : public testing::Test, protected Cluster {
  protected:
   void Start(int max_restarts) {
-    settings.set_min_nodes(2);
-    settings.set_max_nodes(2);
-    settings.set_max_restarts(max_restarts);
-    settings.set_static_ranks(true);
-    *settings.mutable_layout() = ToMessage({});
-    a = &Add("a", 0, /*hosts=*/true);
-    b = &Add("b", 1);
+    auto [host, other] = StartPair(max_restarts);
+    a = &host;
+    b = &other;
     a->workers_ignore_signals = b->workers_ignore_signals = true;
   }
 

@@ -3,7 +3,6 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "lib/failure/cause.h"
-#include "lib/job/layout_message.h"
 #include "tests/protocol/cluster.h"
 
 namespace ptlaunch {
@@ -19,21 +18,6 @@ constexpr bool kHosts = true;
 
 class Protocol : public testing::Test, protected Cluster {
  protected:
-  void Configure(int min_nodes, int max_nodes, int max_restarts, bool static_ranks) {
-    settings.set_min_nodes(min_nodes);
-    settings.set_max_nodes(max_nodes);
-    settings.set_max_restarts(max_restarts);
-    settings.set_static_ranks(static_ranks);
-    *settings.mutable_layout() = ToMessage({});
-  }
-
-  // A running static job on hosts a and b.
-  std::pair<Agent&, Agent&> StartPair(int max_restarts) {
-    Configure(2, 2, max_restarts, true);
-    Agent& a = Add("a", 0, kHosts);
-    return {a, Add("b", 1)};
-  }
-
   void ExpectSuccess(Agent& a, Agent& b) {
     Succeed(a);
     EXPECT_EQ(a.exit_code, std::nullopt) << "it must stay until the others have finished";
