@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <condition_variable>
@@ -20,6 +21,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
 
 namespace ptlaunch {
 namespace {
@@ -30,19 +32,22 @@ using CpuMask = std::array<cpu_set_t, 8>;  // A cpu_set_t holds only 1,024 CPUs.
 // would be most of the cost of starting a worker. vfork() suspends its caller until the exec, so a
 // helper thread is that caller. Start is what Spawn(), the thread and the child share.
 struct Start {
-  Start(const SpawnOptions& spawn_options, int pipe) : options(spawn_options), error_pipe(pipe) {
+  explicit Start(SpawnOptions spawn_options) : options(std::move(spawn_options)) {
     for (const int cpu : options.cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
     sem_init(&pid_known, /*pshared=*/0, 0);
   }
   ~Start() { sem_destroy(&pid_known); }
 
   const SpawnOptions options;
-  const int error_pipe;
   const std::vector<char*> argv = NullTerminated(options.arguments);
   const std::vector<char*> envp = NullTerminated(options.environment);
   const pid_t parent = getpid();
   CpuMask mask{};
-  // The child's pid, or minus the errno of vfork().
+  // The two ends of the pipe for a StartError.
+  Fd errors;
+  int error_pipe = -1;
+  // An error if there is no child.
+  absl::Status status;
   std::atomic<pid_t> pid = 0;
   sem_t pid_known{};
 };
@@ -95,45 +100,82 @@ bool ResetSignals() {
 }
 
 void MakeChild(Start& start) {
-  // NOLINTBEGIN(bugprone-unsafe-functions, *.vfork, *.Vfork)
-  const pid_t pid = vfork();
-  if (pid == 0) SetUpAndExec(start);
-  // NOLINTEND(bugprone-unsafe-functions, *.vfork, *.Vfork)
-  start.pid = pid < 0 ? -errno : pid;
-  sem_post(&start.pid_known);  // In case the child died before it could.
+  // The pipe is made only now, so that a child which waits for its turn costs no descriptor.
+  if (auto pipe = MakePipe(); pipe.ok()) {
+    start.errors = std::move(pipe->read);
+    start.error_pipe = pipe->write.get();
+    // NOLINTBEGIN(bugprone-unsafe-functions, *.vfork, *.Vfork)
+    const pid_t pid = vfork();
+    if (pid == 0) SetUpAndExec(start);
+    // NOLINTEND(bugprone-unsafe-functions, *.vfork, *.Vfork)
+    if (pid < 0) start.status = absl::ErrnoToStatus(errno, "cannot make a process");
+    start.pid = pid;
+  } else {
+    start.status = pipe.status();
+  }
+  sem_post(&start.pid_known);  // In case there is no child, or it died before it could.
 }
 
-// The threads that call vfork(). A new thread is added whenever all are busy. None ever ends,
-// because the kernel sends the parent-death signal when the thread that made the child ends.
+// The threads that call vfork(). None ever ends, because the kernel sends the parent-death signal
+// when the thread that made the child ends. Threads count towards the user's limit on processes, so
+// there are only a few, unless they are all stuck in execs.
 class ParentThreads {
  public:
-  // Returns 0, or the errno of a thread that could not be started.
-  int Submit(std::shared_ptr<Start> start) {
+  // Fails only if there is no thread at all.
+  absl::Status Submit(std::shared_ptr<Start> start) {
     std::unique_lock lock(mutex_);
-    if (idle_ == 0) {
-      pthread_t thread{};
-      if (const int error = pthread_create(&thread, nullptr, Serve, this); error != 0) return error;
-      pthread_detach(thread);
-    } else {
-      --idle_;
-    }
     queue_.push_back(std::move(start));
+    if (const int error = AddThreads(); count_ == 0) {
+      queue_.pop_back();
+      return absl::ErrnoToStatus(error, "cannot make the thread that starts processes");
+    }
     lock.unlock();
     has_work_.notify_one();
-    return 0;
+    return absl::OkStatus();
+  }
+
+  // Returns once the child has its session, or could not be made.
+  void Await(Start& start) {
+    constexpr absl::Duration kStall = absl::Milliseconds(100);
+    while (true) {
+      const timespec deadline = absl::ToTimespec(absl::Now() + kStall);
+      if (sem_timedwait(&start.pid_known, &deadline) == 0) return;
+      if (errno != ETIMEDOUT) continue;
+      const std::scoped_lock lock(mutex_);
+      most_ = std::max(most_, 2 * count_);
+      AddThreads();  // If that fails, the start waits for a thread to become free.
+    }
   }
 
  private:
+  // Returns 0, or the errno of a thread that could not be started.
+  int AddThreads() {
+    // The default is the limit on the main stack, which users raise to gigabytes.
+    constexpr size_t kStackSize = 256 << 10;
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error != 0) return error;
+    error = pthread_attr_setstacksize(&attributes, kStackSize);
+    while (error == 0 && count_ < std::min(most_, busy_ + queue_.size())) {
+      pthread_t thread{};
+      error = pthread_create(&thread, &attributes, Serve, this);
+      if (error == 0) ++count_;
+    }
+    pthread_attr_destroy(&attributes);
+    return error;
+  }
+
   static void* Serve(void* threads) {
     // No signal handler may run in a child while it shares this process's memory.
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, nullptr);
     auto& self = *static_cast<ParentThreads*>(threads);
-    for (std::unique_lock lock(self.mutex_);; ++self.idle_) {
+    for (std::unique_lock lock(self.mutex_);; --self.busy_) {
       self.has_work_.wait(lock, [&self] { return !self.queue_.empty(); });
       const std::shared_ptr<Start> start = std::move(self.queue_.front());
       self.queue_.pop_front();
+      ++self.busy_;
       lock.unlock();
       MakeChild(*start);
       lock.lock();
@@ -143,8 +185,10 @@ class ParentThreads {
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::deque<std::shared_ptr<Start>> queue_;
-  // The threads that no submitted start has a claim on.
-  int idle_ = 0;
+  // Numbers of threads.
+  size_t count_ = 0;
+  size_t busy_ = 0;
+  size_t most_ = 4;
 };
 
 }  // namespace
@@ -165,29 +209,20 @@ std::optional<StartError> Child::ReadStartError() const {
 
 std::vector<absl::StatusOr<Child>> SpawnEach(std::span<const SpawnOptions> all) {
   static ParentThreads& threads = *new ParentThreads;
-  std::vector<absl::StatusOr<Child>> children;
-  std::vector<std::pair<std::shared_ptr<Start>, Fd>> starts(all.size());
+  std::vector<std::shared_ptr<Start>> starts;
+  starts.reserve(all.size());
+  std::vector<absl::StatusOr<Child>> children(all.size());
   for (size_t i = 0; i < all.size(); ++i) {
-    auto errors = MakePipe();
-    if (!errors.ok()) {
-      children.emplace_back(errors.status());
-      continue;
-    }
-    children.emplace_back(Child{0, std::move(errors->read)});
-    auto start = std::make_shared<Start>(all[i], errors->write.get());
-    if (const int error = threads.Submit(start); error != 0) {
-      children[i] = absl::ErrnoToStatus(error, "cannot make a process");
-      continue;
-    }
-    starts[i] = {std::move(start), std::move(errors->write)};
+    starts.push_back(std::make_shared<Start>(all[i]));
+    children[i] = Child{};
+    if (absl::Status status = threads.Submit(starts[i]); !status.ok()) children[i] = status;
   }
   for (size_t i = 0; i < all.size(); ++i) {
     if (!children[i].ok()) continue;
-    Start& start = *starts[i].first;
-    while (sem_wait(&start.pid_known) != 0 && errno == EINTR) {
-    }
-    children[i]->pid = start.pid;
-    if (start.pid < 0) children[i] = absl::ErrnoToStatus(-start.pid, "cannot make a process");
+    Start& start = *starts[i];
+    threads.Await(start);
+    children[i] = Child{start.pid, std::move(start.errors)};
+    if (!start.status.ok()) children[i] = start.status;
   }
   return children;
 }

@@ -1,9 +1,11 @@
 #include "lib/os/spawn.h"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include <cerrno>
 #include <csignal>
+#include <filesystem>
 
 #include "gtest/gtest.h"
 
@@ -24,6 +26,10 @@ StartError ErrorOf(const SpawnOptions& options) {
   const auto child = Spawn(options);
   WaitFor(*child);
   return child->ReadStartError().value_or(StartError{"none"});
+}
+
+int CountEntries(const char* folder) {
+  return static_cast<int>(std::ranges::distance(std::filesystem::directory_iterator(folder)));
 }
 
 TEST(Spawn, TheChildHasItsOwnSessionAndLimitAndOutlivesTheCall) {
@@ -70,6 +76,37 @@ TEST(Spawn, ChildrenThatStartTogetherKeepTheirOrder) {
   EXPECT_EQ(WaitFor(*children.at(2)), W_EXITCODE(5, 0));
   EXPECT_FALSE(children[0]->ReadStartError());
   EXPECT_TRUE(children[1]->ReadStartError());
+}
+
+TEST(Spawn, ManyChildrenCostFewThreadsAndAboutOneDescriptorEach) {
+  constexpr int kChildren = 256;
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+  const rlimit tight{static_cast<rlim_t>(CountEntries("/proc/self/fd") + (kChildren * 3 / 2)),
+                     before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &tight), 0);
+  const auto children = SpawnEach(std::vector(kChildren, Shell("exit 3")));
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &before), 0);
+  for (const auto& child : children) {
+    ASSERT_TRUE(child.ok()) << child.status();
+    EXPECT_EQ(WaitFor(*child), W_EXITCODE(3, 0));
+  }
+  EXPECT_LT(CountEntries("/proc/self/task"), kChildren / 2);
+}
+
+TEST(Spawn, DoesNotWaitForExecsThatStall) {
+  // While a process holds a write lease on a file, the kernel stalls every exec of that file.
+  const std::string program = testing::TempDir() + "/stalled";
+  std::filesystem::copy_file("/bin/true", program,
+                             std::filesystem::copy_options::overwrite_existing);
+  signal(SIGIO, SIG_IGN);
+  const Fd leased(open(program.c_str(), O_RDONLY | O_CLOEXEC));
+  ASSERT_EQ(fcntl(leased.get(), F_SETLEASE, F_WRLCK), 0);
+  const auto children =
+      SpawnEach(std::vector(20, SpawnOptions{.path = program, .arguments = {"true"}}));
+  for (const auto& child : children) EXPECT_EQ(waitpid(child->pid, nullptr, WNOHANG), 0);
+  ASSERT_EQ(fcntl(leased.get(), F_SETLEASE, F_UNLCK), 0);
+  for (const auto& child : children) EXPECT_EQ(WaitFor(*child), 0);
 }
 
 TEST(Spawn, AFailedExecGivesItsErrno) {
