@@ -191,7 +191,7 @@ void CoordinatorCore::TakeReport(const v1::AgentState& state) {
   if (state.has_stop_cause()) StopOn(blame().ReportIfFirst(state.stop_cause()));
   if (state.has_failure()) StopOn(blame().Report(state.failure(), IdOf(state)));
   generation.TakeReport(now(), state);
-  if (job_.survey) job_.survey->TakeAnswer(state);
+  if (job_.survey) job_.survey->TakeAnswer(now(), state);
 }
 
 void CoordinatorCore::HandleLeaving(Node& node) {

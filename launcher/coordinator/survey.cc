@@ -11,18 +11,23 @@ namespace ptlaunch::coordinator {
 namespace {
 
 constexpr absl::Duration kPatience = absl::Seconds(5);
+constexpr absl::Duration kLongestLull = absl::Seconds(2);
 
 }  // namespace
 
 Survey::Survey(absl::Duration now, uint64_t id) : id_(id), deadline_(now + kPatience) {}
 
-void Survey::TakeAnswer(const v1::AgentState& state) {
+void Survey::TakeAnswer(absl::Duration now, const v1::AgentState& state) {
   if (state.survey() != id_ || !answered_.insert(IdOf(state)).second) return;
+  last_answer_ = now;
   for (const v1::Stack& stack : state.stacks()) stacks_.Add(stack);
 }
 
 bool Survey::IsOver(absl::Duration now, int members) const {
-  return std::ssize(answered_) >= members || now >= deadline_;
+  // Asking thousands of members can take longer than kPatience, and a hang is declared only once
+  // all have answered. A user's command has a time limit of its own, so it gets what there is.
+  const bool may_overrun = calls_.empty() && now - last_answer_ < kLongestLull;
+  return std::ssize(answered_) >= members || (now >= deadline_ && !may_overrun);
 }
 
 v1::Diagnosis Survey::Conclude(std::span<const int> silent) {

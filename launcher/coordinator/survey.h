@@ -23,7 +23,7 @@ class Survey {
   const std::vector<CallId>& calls() const { return calls_; }
   void AddCall(CallId call) { calls_.push_back(call); }
 
-  void TakeAnswer(const v1::AgentState& state);
+  void TakeAnswer(absl::Duration now, const v1::AgentState& state);
   bool HasAnswered(AgentId member) const { return answered_.contains(member); }
   bool IsOver(absl::Duration now, int members) const;
   // `silent` has the node ranks that gave no answer, in order.
@@ -32,6 +32,7 @@ class Survey {
  private:
   uint64_t id_;
   absl::Duration deadline_;
+  absl::Duration last_answer_ = -absl::InfiniteDuration();
   std::vector<CallId> calls_;
   absl::flat_hash_set<AgentId> answered_;
   StackMerger stacks_;
