@@ -11,8 +11,8 @@ namespace {
 
 constexpr size_t kLargeAnswer = 4 << 10;
 constexpr size_t kMostBytesInFlight = 16 << 20;
-// A node that is frozen or cut off must not keep the others from their turns for longer than this.
-constexpr absl::Duration kLongestFlight = absl::Seconds(2);
+// A node that takes longer than this to confirm a large answer may be frozen or cut off.
+constexpr absl::Duration kLongestFlight = absl::Milliseconds(500);
 constexpr size_t kMostFailuresKept = 1024;
 
 std::optional<topology::Group> GroupOf(const v1::Offer& offer, int world_size) {
@@ -80,9 +80,11 @@ void Exchanges::Expire(absl::Duration now) {
     StopKeeping(by_key_.at(key));
     DropIfDone(key);
   }
-  for (auto entry = in_flight_.begin(); entry != in_flight_.end();) {
-    const auto& [delivery, flight] = *entry++;
-    if (now - flight.since >= kLongestFlight) Land(delivery);
+  for (auto& [delivery, flight] : in_flight_) {
+    if (flight.overdue || now - flight.since < kLongestFlight) continue;
+    flight.overdue = true;
+    bytes_on_time_ -= flight.bytes;
+    bytes_overdue_ += flight.bytes;
   }
 }
 
@@ -121,7 +123,8 @@ void Exchanges::DropIfDone(const std::string& key) {
 }
 
 void Exchanges::Land(const Delivery& delivery) {
-  if (const auto flight = in_flight_.extract(delivery)) bytes_in_flight_ -= flight.mapped().bytes;
+  if (const auto flight = in_flight_.extract(delivery))
+    (flight.mapped().overdue ? bytes_overdue_ : bytes_on_time_) -= flight.mapped().bytes;
 }
 
 std::set<AgentId> Exchanges::TakeWoken(absl::Duration now) {
@@ -138,13 +141,15 @@ std::set<AgentId> Exchanges::TakeWoken(absl::Duration now) {
     if (answer->size() >= kLargeAnswer) {
       if (&queue == &due_) return due_and_large_.push_back(std::move(delivery));
       in_flight_[delivery] = {answer->size(), now};
-      bytes_in_flight_ += answer->size();
+      bytes_on_time_ += answer->size();
     }
     waiter->second.answer = answer;
     woken.insert(agent);
   };
   while (!due_.empty()) deliver_first(due_);
-  while (!due_and_large_.empty() && bytes_in_flight_ < kMostBytesInFlight)
+  // Each overdue answer gives up its turn and adds another. So the number of turns doubles for as
+  // long as the nodes stay silent, and many frozen nodes delay the rest little more than a few do.
+  while (!due_and_large_.empty() && bytes_on_time_ < kMostBytesInFlight + bytes_overdue_)
     deliver_first(due_and_large_);
   return woken;
 }

@@ -57,6 +57,7 @@ class Exchanges {
   struct Flight {
     size_t bytes = 0;
     absl::Duration since;
+    bool overdue = false;
   };
 
   void Announce(absl::Duration now, Exchange& exchange);
@@ -73,7 +74,9 @@ class Exchanges {
   std::deque<Delivery> due_;
   std::deque<Delivery> due_and_large_;
   std::map<Delivery, Flight> in_flight_;
-  size_t bytes_in_flight_ = 0;
+  // Sums over `in_flight_`.
+  size_t bytes_on_time_ = 0;
+  size_t bytes_overdue_ = 0;
 };
 
 }  // namespace ptlaunch::coordinator

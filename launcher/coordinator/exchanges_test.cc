@@ -55,8 +55,23 @@ TEST_F(ExchangesTest, ALargeAnswerIsSharedAndGoesToAFewNodesAtATime) {
   EXPECT_THAT(exchanges_.AnswersFor(AgentOf(4)), SizeIs(0));
   Offer(0, "");
   EXPECT_THAT(exchanges_.TakeWoken({}), SizeIs(1));
-  exchanges_.Expire(Seconds(2));
-  EXPECT_THAT(exchanges_.TakeWoken(Seconds(2)), SizeIs(4)) << "silent nodes lose their turn";
+}
+
+TEST_F(ExchangesTest, TheDelayThatFrozenNodesCauseDoesNotAddUp) {
+  for (int rank = 0; rank < kWorld; ++rank) Offer(rank, "k", "p", std::string(256 << 10, 'a'));
+  for (absl::Duration now; now <= Seconds(2.5); now += kTickInterval) {
+    exchanges_.Expire(now);
+    exchanges_.TakeWoken(now);
+  }
+  EXPECT_THAT(exchanges_.AnswersFor(AgentOf(kWorld - 1)), SizeIs(1));
+}
+
+TEST_F(ExchangesTest, NodesThatWereMerelySlowLeaveThePaceAsItWas) {
+  for (int rank = 0; rank < kWorld; ++rank) Offer(rank, "k", "p", std::string(128 << 10, 'a'));
+  ASSERT_THAT(exchanges_.TakeWoken({}), SizeIs(4));
+  exchanges_.Expire(Seconds(1));
+  for (int rank = 0; rank < 4; ++rank) Offer(rank, "");
+  EXPECT_THAT(exchanges_.TakeWoken(Seconds(1)), SizeIs(4));
 }
 
 TEST_F(ExchangesTest, AFailureIsForgottenOnceEveryMemberHasIt) {
