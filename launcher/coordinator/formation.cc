@@ -10,9 +10,27 @@
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
+namespace {
+
+// A hosting node cannot know whether it replaces a lost one. If it does, new nodes could fill the
+// job before a survivor has dialled again, and start a second copy of the job beside the survivor's
+// workers. Survivors stay only in a job that may restart, and new nodes that claim every static
+// node rank are a resubmission. A daemon has a wait of its own, in Hub.
+absl::Duration TimeForSurvivors(const Config& config) {
+  constexpr absl::Duration kTimeToConnect = absl::Milliseconds(250);
+  const v1::Settings& settings = config.settings;
+  const bool may_have_survivors = config.host && settings.max_nodes() > 1 &&
+                                  settings.max_restarts() > 0 && !settings.static_ranks();
+  return may_have_survivors ? LongestDialPauseOfSurvivors(settings.max_nodes()) + kTimeToConnect
+                            : absl::ZeroDuration();
+}
+
+}  // namespace
 
 Formation::Formation(const Config& config)
-    : config_(config), worker_store_(config.settings.worker_store()) {}
+    : config_(config),
+      worker_store_(config.settings.worker_store()),
+      earliest_new_run_(TimeForSurvivors(config)) {}
 
 bool Formation::LastCallIsOver(absl::Duration now) {
   if (!last_call_) last_call_ = now + config_.timeouts.last_call;
@@ -28,6 +46,7 @@ bool Formation::IsDue(absl::Duration now, const Roster& roster, bool is_restart)
     return false;
   }
   if (roster.lingering_count() > 0 && IsOn(Guard::kWaitForOlderWorkers)) return false;
+  if (!is_restart && now < earliest_new_run_) return false;
   const bool survivors_are_back = is_restart && ready == roster.size();
   return ready >= config_.settings.max_nodes() || survivors_are_back || LastCallIsOver(now);
 }

@@ -52,6 +52,8 @@ class Formation {
 
   Config config_;
   bool worker_store_;
+  // On the coordinator's clock, which starts at 0.
+  absl::Duration earliest_new_run_;
   absl::flat_hash_set<AgentId> veterans_;
   std::optional<absl::Duration> last_call_;
   // The roster's version when the layout last fitted no new generation, and why it did not.

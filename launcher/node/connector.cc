@@ -11,7 +11,6 @@ namespace ptlaunch::node {
 namespace {
 
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(20);
-constexpr absl::Duration kLongestBackoff = absl::Seconds(1);
 // An earlier job that is shutting down may hold the port for a moment.
 constexpr absl::Duration kPortPatience = absl::Seconds(2);
 
@@ -68,6 +67,8 @@ std::vector<Effect> Connector::On(const DirectiveCame& came) {
   stream_was_answered_ = true;
   job_has_started_ |= came.is_ticket;
   backoff_ = kFirstBackoff;
+  if (!rendezvous_.uses_daemon)
+    longest_backoff_ = LongestDialPauseOfSurvivors(rendezvous_.max_nodes);
   return {};
 }
 
@@ -81,7 +82,7 @@ std::vector<Effect> Connector::On(const StreamEnded&) {
 
 std::vector<Effect> Connector::On(ProbeFound found) {
   if (job_has_started_ || found == ProbeFound::kThisNode) return {};
-  if (found == ProbeFound::kNobody) return {ProbeAfter{kLongestBackoff}};
+  if (found == ProbeFound::kNobody) return {ProbeAfter{kLongestDialPause}};
   return GiveUp(v1::Cause::JOIN_REFUSED,
                 absl::StrCat("cannot join the job at ", rendezvous_.endpoint.ToString(), ": ",
                              rendezvous_.static_ranks
@@ -99,7 +100,7 @@ std::vector<Effect> Connector::On(const agent::Redial&) {
 DialAfter Connector::BackOff() {
   phase_ = Phase::kDialling;
   const absl::Duration delay = backoff_ * static_cast<int>(500 + (random_() % 500)) / 1000;
-  backoff_ = std::min(backoff_ * 1.5, kLongestBackoff);
+  backoff_ = std::min(backoff_ * 1.5, longest_backoff_);
   return {delay, role_};
 }
 

@@ -18,6 +18,7 @@
 #include "absl/time/time.h"
 #include "agent/core/events.h"
 #include "lib/job/job.h"
+#include "lib/job/timing.h"
 
 namespace ptlaunch::node {
 
@@ -86,6 +87,7 @@ class Connector {
   Phase phase_ = Phase::kDialling;
   absl::Duration now_;
   absl::Duration backoff_;
+  absl::Duration longest_backoff_ = kLongestDialPause;
   std::optional<absl::Duration> port_held_since_;
   bool stream_was_answered_ = false;
   bool job_has_started_ = false;

@@ -43,6 +43,20 @@ TEST(Connector, BacksOffToASecondUntilTheCoordinatorAnswers) {
   EXPECT_TRUE(connector.Handle({}, agent::Redial{}).empty()) << "it is dialling already";
 }
 
+TEST(Connector, ASurvivorOfALostHostDialsMoreOftenTheSmallerItsJobIs) {
+  const auto delay_after_outage = [](const Rendezvous& rendezvous) {
+    Connector connector(rendezvous, "node2", 1);
+    connector.Handle({}, DialSucceeded{});
+    connector.Handle({}, DirectiveCame{});
+    const DialFailed refused{absl::NotFoundError("")};
+    for (int i = 0; i < 20; ++i) connector.Handle({}, refused);
+    return std::get<DialAfter>(connector.Handle({}, refused).back()).delay;
+  };
+  EXPECT_LE(delay_after_outage(TwoNodes()), Milliseconds(100));
+  EXPECT_GE(delay_after_outage({.max_nodes = 1000}), Milliseconds(500));
+  EXPECT_GE(delay_after_outage({.max_nodes = 2, .uses_daemon = true}), Milliseconds(500));
+}
+
 TEST(Connector, WaitsTwoSecondsForAPortThatIsHeld) {
   Connector connector(TwoNodes(), "node1", 1);
   const DialFailed held{absl::AlreadyExistsError("in use")};

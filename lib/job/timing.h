@@ -38,6 +38,15 @@ struct Timeouts {
   absl::Duration startup;
 };
 
+// The longest pause between a node's attempts to reach its coordinator.
+inline constexpr absl::Duration kLongestDialPause = absl::Seconds(1);
+
+// The same for a node that has lost an embedded coordinator. The next coordinator waits for such
+// survivors, so they dial as often as the job's size allows: each attempt costs a name lookup.
+inline absl::Duration LongestDialPauseOfSurvivors(int max_nodes) {
+  return std::clamp(absl::Milliseconds(5) * max_nodes, absl::Milliseconds(100), kLongestDialPause);
+}
+
 // Counts only the time in which its owner was running. A process that was paused has not been
 // listening, so the pause must not count as its peers' silence.
 class AwakeClock {

@@ -222,6 +222,23 @@ TEST_F(Protocol, ANewHostCarriesOnTheCounts) {
   ExpectSuccess(host, b);
 }
 
+TEST_F(Protocol, NewNodesThatOutrunASurvivorStillCarryItsRunOn) {
+  Configure(2, 2, /*max_restarts=*/3, /*static_ranks=*/false);
+  Agent& lost_host = Add("a", 0, kHosts);
+  Agent& survivor = Add("b", 0);
+  Pass(Seconds(1));
+  Crash(lost_host);
+  Pass(Seconds(3));
+  Agent& host = Add("a", 0, kHosts);
+  const Agent& newcomer = Add("c", 0);
+  EXPECT_THAT(newcomer.tickets, SizeIs(0)) << "the survivor has not dialled again yet";
+  Pass(Seconds(1));
+  ASSERT_THAT(host.tickets, SizeIs(1));
+  EXPECT_EQ(host.tickets[0].generation(), 2);
+  EXPECT_EQ(host.tickets[0].restarts_used(), 1);
+  ExpectSuccess(host, survivor);
+}
+
 TEST_F(Protocol, TheWaitForAHostEnds) {
   auto [a, b] = StartPair(1);
   Crash(a);
@@ -398,6 +415,7 @@ TEST_F(Protocol, ASpareThatDoesNotFitIsPassedOver) {
   settings.mutable_layout()->set_tp(2);
   const Agent& a = Add("a", 0, kHosts);
   Agent& b = Add("b", 0);
+  Pass(Seconds(1));
   const Agent& odd = Add("c", 0, !kHosts, 1);
   Deliver(b, agent::StopSignalled{SIGTERM});
   EXPECT_EQ(a.exit_code, std::nullopt);
