@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <ranges>
 #include <utility>
 
@@ -199,14 +198,9 @@ void Workers::Exited(const Worker& worker, int wait_status) {
       .stopped = worker.stopped,
   };
   if (const auto failure = worker.child.ReadStartError()) {
-    const int error = failure->error;
     exited.signal = 0;
-    exited.exit_code = error == ENOENT ? kExitNotFound : kExitCannotExecute;
-    exited.start_error =
-        failure->step != nullptr
-            ? absl::StrCat("the new process failed to ", failure->step, ": ", std::strerror(error))
-            : absl::StrCat(context_.job.program.path, ": ", std::strerror(error),
-                           error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
+    exited.exit_code = failure->error == ENOENT ? kExitNotFound : kExitCannotExecute;
+    exited.start_error = failure->Describe(context_.job.program.path);
   }
   if (!exited.ok() && !exited.stopped) failed_ranks_.insert(worker.local_rank);
   context_.emit(std::move(exited));

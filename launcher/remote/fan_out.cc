@@ -83,7 +83,7 @@ class Supervisor {
 
   struct Link {
     Launch launch;
-    pid_t pid = 0;
+    Child child;
     std::vector<Input> inputs;
   };
 
@@ -93,6 +93,9 @@ class Supervisor {
   }
 
   void Handle(const Event& event) {
+    // A link whose node has started can have no start error, so its pipe for one is not needed.
+    if (const auto* started = std::get_if<NodeStarted>(&event))
+      links_[started->link].child.errors.Reset();
     const auto carry_out = absl::Overload{
         [this](StartLink& start) {
           if (const absl::Status status = Start(start.link); !status.ok())
@@ -126,7 +129,7 @@ class Supervisor {
   }
 
   static void Signal(const Link& link, int signal) {
-    if (link.pid != 0) kill(link.pid, signal);
+    if (link.child.pid != 0) kill(link.child.pid, signal);
   }
 
   absl::Status Start(int index) {
@@ -148,9 +151,9 @@ class Supervisor {
     for (const auto& [name, value] : job_.environment)
       if (!link.launch.hidden_variables.contains(name))
         options.environment.push_back(absl::StrCat(name, "=", value));
-    const auto child = Spawn(options);
+    auto child = Spawn(options);
     if (!child.ok()) return child.status();
-    link.pid = child->pid;
+    link.child = *std::move(child);
     AddInput(link, std::move(in->write));
     for (Pipe& pipe : link.launch.more_inputs) AddInput(link, std::move(pipe.write));
     const auto on_marker = [this, index](std::string_view word) {
@@ -188,13 +191,14 @@ class Supervisor {
     }
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-      const auto link = std::ranges::find(links_, pid, &Link::pid);
+      const auto link = std::ranges::find(links_, pid, [](const Link& each) { return each.child.pid; });
       if (link == links_.end()) continue;
-      link->pid = 0;
+      const auto failure = std::exchange(link->child, {}).ReadStartError();
       link->inputs.clear();
       const LinkEnded ended{
           static_cast<int>(link - links_.begin()),
-          WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status)};
+          WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status),
+          failure ? failure->Describe(link->launch.path) : ""};
       Handle(LinkReaped{ended.link});
       Do(/*after_output=*/true, [this, ended] { Handle(ended); });
     }

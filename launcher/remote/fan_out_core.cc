@@ -84,10 +84,11 @@ void FanOutCore::On(const LinkEnded& ended) {
   const int code = ended.code;
   link.process = Process::kEnded;
   if (!link.answered) {
-    const std::string reason =
-        absl::StrCat("cannot start ptlaunch on ", link.config.name, ": ", link.config.program,
-                     " exited with code ", code,
+    const std::string exited =
+        absl::StrCat(link.config.program, " exited with code ", code,
                      code == kExitNotFound ? "; it must be installed at the same path there" : "");
+    const std::string reason = absl::StrCat("cannot start ptlaunch on ", link.config.name, ": ",
+                                            ended.start_error.empty() ? exited : ended.start_error);
     if (!Drop(link, reason))
       Fail(code == kSshFailed || code == 0 ? kExitNodeLost : code, "job failed: " + reason);
   } else if (link.config.hosts_coordinator) {

@@ -63,6 +63,8 @@ struct LinkReaped {
 struct LinkEnded {
   int link = 0;
   int code = 0;
+  // If ssh or srun itself could not be run, the reason.
+  std::string start_error;
 };
 struct HangUpDue {};
 struct GiveUpDue {};

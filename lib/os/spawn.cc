@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <condition_variable>
 #include <csignal>
+#include <cstring>
 #include <deque>
 #include <filesystem>
 #include <memory>
@@ -21,6 +22,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
 namespace ptlaunch {
@@ -199,6 +201,13 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
   pointers.push_back(nullptr);
   return pointers;
+}
+
+std::string StartError::Describe(std::string_view path) const {
+  if (step != nullptr)
+    return absl::StrCat("the new process failed to ", step, ": ", std::strerror(error));
+  return absl::StrCat(path, ": ", std::strerror(error),
+                      error == ENOENT || error == ENOEXEC ? " (check its #! line)" : "");
 }
 
 std::optional<StartError> Child::ReadStartError() const {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,6 +31,9 @@ struct StartError {
   // The step of the set-up that failed, such as "start a session". Null if the exec itself failed.
   const char* step = nullptr;
   int error = 0;  // An errno.
+
+  // `path` is the program that the child should have run.
+  std::string Describe(std::string_view path) const;
 };
 
 struct Child {

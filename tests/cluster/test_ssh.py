@@ -103,6 +103,15 @@ def test_signals_are_passed_on(hosts):
     assert sorted(job.expect(143).out.split()) == ["saved"] * 3 + ["up"] * 3 + ["usr1"] * 3
 
 
+def test_an_ssh_that_cannot_be_executed_is_not_blamed_on_the_host(hosts, tmp_path):
+    ssh = tmp_path / "ssh"
+    ssh.write_text("#!/absent\n")
+    ssh.chmod(0o755)
+    path = {"PATH": f"{tmp_path}:/usr/sbin:/usr/bin:/sbin:/bin"}
+    err = hosts.launch("head", *ALL, *sh("true"), env=path).expect(127).err
+    assert f"{ssh}: No such file or directory (check its #! line)" in err
+
+
 def test_an_unreachable_host_is_named_and_the_others_are_cleaned_up(hosts):
     hosts.rig("crash", "node3")
     assert "cannot start ptlaunch on node3" in hosts.launch("head", *ALL, *FAMILY).expect(74).err
