@@ -191,7 +191,8 @@ class Supervisor {
     }
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-      const auto link = std::ranges::find(links_, pid, [](const Link& each) { return each.child.pid; });
+      const auto link =
+          std::ranges::find(links_, pid, [](const Link& each) { return each.child.pid; });
       if (link == links_.end()) continue;
       const auto failure = std::exchange(link->child, {}).ReadStartError();
       link->inputs.clear();
