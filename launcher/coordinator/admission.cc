@@ -113,8 +113,10 @@ admission::Decision admission::Decide(const JobState& job, const v1::AgentState&
           "node rank 0 is already taken by the node that listens there; give each node its own "
           "--node-rank, and each job its own port"};
     }
-    if (const auto holder = job.roster.HolderOf(state.node().node_rank()))
-      return Challenge{*holder};
+    // The next generation must wait for this run's old workers, whoever has their node's rank now.
+    const bool has_old_workers = is_of_this_run && state.busy();
+    const auto holder = job.roster.HolderOf(state.node().node_rank());
+    if (holder && !has_old_workers) return Challenge{*holder};
   }
   // The loss of the hosting node costs a restart. If the node's run had none left, that run is
   // over, and this coordinator's nodes begin a new one.

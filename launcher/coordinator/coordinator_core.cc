@@ -86,6 +86,11 @@ void CoordinatorCore::On(const StateReceived& received) {
                           state.node().nproc() != node->state.node().nproc() ||
                           state.node().node_rank() != node->state.node().node_rank()))
     return;
+  // A displaced node was admitted only for its workers. Once they are gone, it must apply again.
+  if (node != nullptr && node->displaced && !node->member_rank && !state.busy() && !finished()) {
+    if (node->stream == received.stream) job_.roster.SetStream(*node, std::nullopt);
+    Remove(*std::exchange(node, nullptr));
+  }
   if (node == nullptr) node = Admit(received);
   if (node == nullptr) return;
   const bool same_stream = node->stream == received.stream;

@@ -89,7 +89,7 @@ Node& Roster::Add(const v1::AgentState& state) {
   node.Keep(state);
   node.arrival = ++arrivals_;
   if (static_ranks_) {
-    by_static_rank_[state.node().node_rank()] = node.id();
+    node.displaced = !by_static_rank_.try_emplace(state.node().node_rank(), node.id()).second;
     vacant_ranks_.erase(state.node().node_rank());
   }
   if (state.node().hostname() == last_departed_) last_departed_.clear();
@@ -103,7 +103,7 @@ void Roster::Remove(Node& node) {
   lingering_count_ -= static_cast<int>(node.lingering);
   leases_.erase({node.expires, node.id()});
   last_departed_ = node.state.node().hostname();
-  if (static_ranks_) {
+  if (static_ranks_ && !node.displaced) {
     by_static_rank_.erase(node.state.node().node_rank());
     vacant_ranks_[node.state.node().node_rank()] = last_departed_;
   }
@@ -165,7 +165,7 @@ void Roster::ExpireOverdue(absl::Duration now) {
 
 void Roster::Recount(Node& node) {
   const bool ready = node.stream && !node.member_rank && !node.state.busy() &&
-                     !node.state.has_leaving() && !node.draining;
+                     !node.state.has_leaving() && !node.draining && !node.displaced;
   ready_count_ += static_cast<int>(ready) - static_cast<int>(node.ready);
   if (ready != node.ready) ++version_;
   node.ready = ready;

@@ -36,6 +36,8 @@ struct Node {
   bool ready = false;
   // It is no member of the present generation, but still has workers of an older one.
   bool lingering = false;
+  // Another node held its static node rank when it arrived, so it can join no new generation.
+  bool displaced = false;
   bool draining = false;
   bool has_verdict = false;
 

@@ -174,6 +174,29 @@ TEST_F(Protocol, ANodeThatComesBackStopsItsOldWorkersFirst) {
   ExpectSuccess(a, b);
 }
 
+TEST_F(Protocol, ANodeWhoseRankWasTakenStillHoldsUpTheNextGenerationUntilItsWorkersEnd) {
+  Configure(3, 3, /*max_restarts=*/1, /*static_ranks=*/true);
+  Agent& a = Add("a", 0, kHosts);
+  Agent& b = Add("b", 1);
+  Agent& c = Add("c", 2);
+  b.workers_ignore_signals = true;
+  b.cut_off = true;
+  Crash(c);
+  Pass(Seconds(20));
+  const Agent& new_b = Add("b2", 1);
+  b.cut_off = false;
+  Pass(Seconds(2));
+  Add("c2", 2);
+  Pass(Seconds(2));
+  ASSERT_THAT(b.running, SizeIs(2));
+  EXPECT_THAT(a.tickets, SizeIs(1));
+  Pass(timeouts.grace);
+  EXPECT_THAT(a.tickets, SizeIs(2));
+  EXPECT_THAT(new_b.tickets, SizeIs(1));
+  EXPECT_THAT(b.said, HasSubstr("node rank 1 is already taken by b2"));
+  EXPECT_EQ(b.exit_code, kExitJoinRefused);
+}
+
 TEST_F(Protocol, AJobWithNoRestartsOutlastsALongSilence) {
   auto [a, b] = StartPair(0);
   b.cut_off = true;
