@@ -77,10 +77,11 @@ def c10d(port, nnodes, host="127.0.0.1"):
 
 
 def stand_in_gpus(count, **settings):
-    """The variables that give workers the stand-in CUDA and NCCL."""
+    """The variables that give a job the stand-in NVML, CUDA and NCCL."""
     return {
-        "LD_LIBRARY_PATH": STANDINS / "cuda",
-        "PTLAUNCH_NCCL_LIBRARY": STANDINS / "nccl/libnccl.so.2",
+        "LD_LIBRARY_PATH": STANDINS,
+        "PTLAUNCH_NCCL_LIBRARY": STANDINS / "libnccl.so.2",
+        "NCCL_SOCKET_IFNAME": "lo",
         "STANDIN_GPUS": count,
     } | settings
 

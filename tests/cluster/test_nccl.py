@@ -48,14 +48,14 @@ def test_check_names_a_host_with_a_bad_name_or_interface(hosts):
     [
         ({}, 0, r"ok +group world +1 x 6 ranks: IDs shared, sums right, [\d.]+ GB/s"),
         (
-            {"STANDIN_NCCL_CORRUPT": 1},
+            {"STANDIN_FAULT": "sums"},
             1,
             r"FAILED +each host +an all-reduce gave a wrong sum \[node2\]",
         ),
         ({"STANDIN_NCCL_DELAY_MS": 700}, 0, r"warning +each host +slow: .*\[node2\]"),
         ({"STANDIN_NCCL_VERSION": 22809}, 1, r"FAILED +NCCL +version 2.28.9 \[node2\]"),
         (
-            {"CUDA_MEMORY_FRACTION": 0.001},
+            {"CUDA_MEMORY_FRACTION": 0.0001},
             1,
             r"FAILED +group world +\d+ bytes do not fit.*\[node2\]",
         ),
@@ -63,4 +63,4 @@ def test_check_names_a_host_with_a_bad_name_or_interface(hosts):
     ],
 )
 def test_check_names_a_bad_or_slow_host(hosts, fault, code, line):
-    assert re.search(line, check(hosts, stand_in_gpus(2), fault, code))
+    assert re.search(line, check(hosts, stand_in_gpus(2, NCCL_SOCKET_IFNAME=None), fault, code))

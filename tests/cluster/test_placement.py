@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import STANDINS, WORKERS, c10d, dumps, sh
+from harness import WORKERS, c10d, dumps, sh, stand_in_gpus
 
 PORT = 29400
 WHERE = sh("echo $GROUP_RANK")
@@ -33,7 +33,7 @@ def test_a_gloo_job_sees_the_groups_that_plan_printed(hosts, launch):
     ],
 )
 def test_what_orders_the_nodes(hosts, variable, values, ranks):
-    env = {"LD_LIBRARY_PATH": STANDINS / "nvml", "STANDIN_GPUS": 1}
+    env = stand_in_gpus(1)
     nodes = [
         hosts.launch(host, *c10d(PORT, 3, "node2"), *WHERE, env=env | {variable: value})
         for host, value in zip(hosts.names, values, strict=True)
@@ -43,7 +43,7 @@ def test_what_orders_the_nodes(hosts, variable, values, ranks):
 
 @pytest.mark.parametrize(("cliques", "warned"), [("00", True), ("12", True), ("11", False)])
 def test_tp_that_leaves_nvlink_gets_a_warning(hosts, cliques, warned):
-    env = {"LD_LIBRARY_PATH": STANDINS / "nvml", "STANDIN_GPUS": 1}
+    env = stand_in_gpus(1)
     flags = [*c10d(PORT, 2, "node1"), "--tp", 2, *WHERE]
     nodes = [
         hosts.launch(host, *flags, env=env | {"STANDIN_CLIQUE": clique})

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import STANDINS, c10d, sh
+from harness import c10d, sh, stand_in_gpus
 
 DEVICE = sh("echo $RANK $LOCAL_RANK $CUDA_VISIBLE_DEVICES")
 WORLD = sh("echo $WORLD_SIZE")
@@ -12,8 +12,7 @@ WORLD = sh("echo $WORLD_SIZE")
 
 def gpus(count, visible=None, **more):
     settings = {f"STANDIN_{name.upper()}": value for name, value in more.items()}
-    library = {"LD_LIBRARY_PATH": STANDINS / "nvml", "STANDIN_GPUS": count}
-    return library | settings | {"CUDA_VISIBLE_DEVICES": visible}
+    return stand_in_gpus(count, CUDA_VISIBLE_DEVICES=visible, **settings)
 
 
 def lines(job):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import STANDINS, TRAIN, WORKERS, c10d, children, dumps, wait_until, weights
+from harness import TRAIN, WORKERS, c10d, children, dumps, stand_in_gpus, wait_until, weights
 
 TWO = ["--nproc-per-node", 2]
 
@@ -109,9 +109,7 @@ def test_when_forking_would_be_wrong_it_says_why_and_spawns(launch, tmp_path, mo
     (tmp_path / "heavy.py").write_text(module)
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")  # It would only slow this down.
     (tmp_path / "job.py").write_text("import sys; print('heavy' in sys.modules)")
-    job = launch(
-        "--preload=heavy", "job.py", env={"LD_LIBRARY_PATH": STANDINS / "cuda", "STANDIN_GPUS": 1}
-    )
+    job = launch("--preload=heavy", "job.py", env=stand_in_gpus(1))
     assert job.expect().out == "False\n"
     assert reason in job.err.split("starting workers without --preload, because")[1]
 

@@ -1,0 +1,4 @@
+{
+  global: cu*; __cuda*; nccl*; nvml*;
+  local: *;
+};
