@@ -6,10 +6,8 @@
 #include <deque>
 #include <format>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "lib/worker/agent_link.h"
@@ -19,6 +17,7 @@
 
 // NOLINTBEGIN(readability-identifier-naming)
 using ptlaunch::worker::Communicators;
+using ptlaunch::worker::Deadline;
 using ptlaunch::worker::Device;
 using ptlaunch::worker::Error;
 using ptlaunch::worker::Nccl;
@@ -35,26 +34,18 @@ struct ptlaunch_context {
   }
 
   Communicators& NeedCommunicators() {
-    const std::scoped_lock lock(mutex);
-    return communicators ? *communicators : communicators.emplace(settings, NeedDevice());
+    NeedDevice();
+    return *communicators;
   }
 
-  // NCCL is loaded only for programs that communicate.
-  void Synchronize() {
-    if (communicators) return communicators->Synchronize();
-    const auto deadline = std::chrono::steady_clock::now() + settings.timeout;
-    for (; !NeedDevice().StreamIsIdle(); std::this_thread::yield()) {
-      if (std::chrono::steady_clock::now() >= deadline)
-        throw Error("timed out waiting for the stream");
-    }
-  }
+  // For a call of the API that starts now. All of the call's steps share it.
+  Deadline NewDeadline() const { return ptlaunch::worker::Clock::now() + settings.timeout; }
 
   ptlaunch::worker::Settings settings;
   std::deque<ptlaunch_group> groups;
   std::string why_no_device;
   std::unique_ptr<Device> device;
-  std::mutex mutex;
-  std::optional<Communicators> communicators;
+  std::optional<Communicators> communicators;  // Set if there is a device.
 };
 
 namespace {
@@ -98,12 +89,18 @@ ptlaunch_status ptlaunch_init(const char* const* options, ptlaunch_context** con
     for (const auto& group : made->settings.layout->groups())
       made->groups.emplace_back(*made, group);
     made->device = Device::Select(made->settings, made->why_no_device);
+    if (made->device) made->communicators.emplace(made->settings, *made->device);
     *context = made.release();
   });
 }
 
 void ptlaunch_destroy(ptlaunch_context* context) {
-  if (context != nullptr && context->communicators) ptlaunch_synchronize(context);
+  if (context != nullptr && context->device) {
+    const Deadline deadline = context->NewDeadline();
+    Catch([&] { context->communicators->Synchronize(deadline); });
+    Catch([&] { context->communicators->Close(deadline); });
+    Catch([&] { context->device->Close(deadline); });
+  }
   delete context;
 }
 
@@ -249,25 +246,27 @@ ptlaunch_status ptlaunch_stream(ptlaunch_context* context, CUstream_st** stream)
 }
 
 ptlaunch_status ptlaunch_allocate(ptlaunch_context* context, size_t size, void** memory) {
-  return Catch([&] { *memory = context->NeedDevice().Allocate(size); });
+  return Catch([&] { *memory = context->NeedDevice().Allocate(size, context->NewDeadline()); });
 }
 
 ptlaunch_status ptlaunch_free(ptlaunch_context* context, void* memory) {
-  ptlaunch_synchronize(context);  // Freeing waits for the device, with no deadline.
-  return Catch([&] { context->NeedDevice().Free(memory); });
+  const Deadline deadline = context->NewDeadline();
+  Catch([&] { context->NeedCommunicators().Synchronize(deadline); });
+  return Catch([&] { context->NeedDevice().Free(memory, deadline); });
 }
 
 ptlaunch_status ptlaunch_copy(ptlaunch_context* context, void* to, const void* from, size_t size) {
   return Catch([&] {
-    context
-        ->Synchronize();  // A copy to pageable memory would wait for the stream with no deadline.
-    context->NeedDevice().Copy(to, from, size);
-    context->Synchronize();
+    const Deadline deadline = context->NewDeadline();
+    // A copy to pageable memory would wait for the stream with no deadline.
+    context->NeedCommunicators().Synchronize(deadline);
+    ptlaunch::worker::QueueCopy(context->device->stream(), to, from, size);
+    context->communicators->Synchronize(deadline);
   });
 }
 
 ptlaunch_status ptlaunch_synchronize(ptlaunch_context* context) {
-  return Catch([&] { context->Synchronize(); });
+  return Catch([&] { context->NeedCommunicators().Synchronize(context->NewDeadline()); });
 }
 
 void ptlaunch_abort(ptlaunch_context* context) {
@@ -275,7 +274,9 @@ void ptlaunch_abort(ptlaunch_context* context) {
 }
 
 ptlaunch_status ptlaunch_nccl_comm(ptlaunch_group* group, ncclComm** comm) {
-  return Catch([&] { *comm = group->context.NeedCommunicators().Get(group->ranks); });
+  return Catch([&] {
+    *comm = group->context.NeedCommunicators().Get(group->ranks, group->context.NewDeadline());
+  });
 }
 
 static_assert(int{PTLAUNCH_INT32} == int{ncclInt32} && int{PTLAUNCH_INT64} == int{ncclInt64} &&
@@ -288,29 +289,33 @@ ptlaunch_status ptlaunch_all_reduce(ptlaunch_group* group, void* data, size_t co
                                     ptlaunch_type type) {
   return Catch([&] {
     group->context.NeedCommunicators().AllReduce(group->ranks, data, count,
-                                                 static_cast<ncclDataType_t>(type));
+                                                 static_cast<ncclDataType_t>(type), ncclSum,
+                                                 group->context.NewDeadline());
   });
 }
 
 ptlaunch_status ptlaunch_all_gather(ptlaunch_group* group, const void* own, void* all, size_t rows,
                                     size_t row_size) {
   return Catch([&] {
-    group->context.NeedCommunicators().AllGatherRows(group->ranks, own, all, rows, row_size);
+    group->context.NeedCommunicators().AllGatherRows(group->ranks, own, all, rows, row_size,
+                                                     group->context.NewDeadline());
   });
 }
 
 ptlaunch_status ptlaunch_mics_all_gather(ptlaunch_context* context, const void* shard, void* whole,
                                          size_t shard_size) {
-  return Catch([&] { context->NeedCommunicators().GatherShards(shard, whole, shard_size); });
+  return Catch([&] {
+    context->NeedCommunicators().GatherShards(shard, whole, shard_size, context->NewDeadline());
+  });
 }
 
 ptlaunch_status ptlaunch_mics_reduce_gradients(ptlaunch_context* context, const void* whole,
                                                void* shard, size_t shard_count, ptlaunch_type type,
                                                int average) {
   return Catch([&] {
-    context->NeedCommunicators().ReduceGradients(whole, shard, shard_count,
-                                                 static_cast<ncclDataType_t>(type),
-                                                 average != 0 ? ncclAvg : ncclSum);
+    context->NeedCommunicators().ReduceGradients(
+        whole, shard, shard_count, static_cast<ncclDataType_t>(type),
+        average != 0 ? ncclAvg : ncclSum, context->NewDeadline());
   });
 }
 // NOLINTEND(readability-identifier-naming)

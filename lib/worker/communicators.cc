@@ -14,8 +14,10 @@
 namespace ptlaunch::worker {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using topology::Group;
+
+// ncclCommAbort waits for the GPU, where a communicator that cannot be aborted may be stuck.
+constexpr auto kAbortPatience = std::chrono::seconds(3);
 
 // The communicator blocks, as code that is handed one expects: a non-blocking one answers any call
 // with ncclInProgress.
@@ -28,17 +30,6 @@ ncclConfig_t MakeConfig(const NcclOptions& options) {
   config.minCTAs = options.min_ctas.value_or(NCCL_CONFIG_UNDEF_INT);
   config.maxCTAs = options.max_ctas.value_or(NCCL_CONFIG_UNDEF_INT);
   return config;
-}
-
-// A call that never returns can then be left behind.
-std::future<void> Detach(const Device& device, std::function<void()> call) {
-  std::packaged_task<void()> task([select = device.Selector(), call = std::move(call)] {
-    select();
-    call();
-  });
-  std::future<void> done = task.get_future();
-  std::thread(std::move(task)).detach();
-  return done;
 }
 
 }  // namespace
@@ -65,155 +56,134 @@ ncclUniqueId ShareUniqueId(const Settings& settings, const Group& group) {
   return id;
 }
 
-Communicators::Communicators(const Settings& settings, Device& device)
-    : settings_(settings), device_(device), nccl_(Nccl::Load(settings.python)) {}
-
-// An idle stream does not mean that the last data has been sent, so healthy ones are not aborted.
-Communicators::~Communicators() { EndAll(by_group_, nccl_.destroy); }
-
-// All at once, since ending one can wait for a kernel of another.
-void Communicators::EndAll(const std::map<std::string, ncclComm_t>& communicators,
-                           ncclResult_t (*end)(ncclComm_t)) const {
-  std::vector<std::future<void>> ends;
-  ends.reserve(communicators.size());
-  for (const auto& [group, communicator] : communicators)
-    ends.push_back(Detach(device_, [end, communicator] { end(communicator); }));
-  const auto deadline = Clock::now() + settings_.timeout;
-  for (const std::future<void>& ended : ends) ended.wait_until(deadline);
+ncclComm_t Communicators::Get(const Group& group, Deadline deadline) {
+  ncclComm_t handle = FindOrMake(group, deadline)->handle();
+  ThrowIfAborted();
+  return handle;
 }
 
-ncclComm_t Communicators::Get(const Group& group) {
+std::shared_ptr<Communicator> Communicators::FindOrMake(const Group& group, Deadline deadline) {
   ThrowIfAborted();
   device_.MakeCurrent();
   std::unique_lock lock(mutex_);
   if (const auto found = by_group_.find(group.name()); found != by_group_.end())
     return found->second;
   lock.unlock();
-  ncclComm_t communicator = Create(group);
+  const ncclUniqueId id = ShareUniqueId(settings_, group);
+  auto made = std::make_shared<Communicator>(Nccl::Load(settings_.python));
   lock.lock();
-  return by_group_[group.name()] = communicator;
+  by_group_[group.name()] = made;
+  lock.unlock();
+
+  const std::string action = "connect group " + group.name();
+  Await(
+      action + ", whose members all have its ID; check the network and NCCL_SOCKET_IFNAME",
+      [made, action, id, size = group.size(), place = group.RankIn(settings_.rank),
+       config = MakeConfig(settings_.nccl.at(group.name()))]() mutable {
+        made->Use([&](const Nccl& nccl, ncclComm_t& handle) {
+          nccl.Check(nccl.init(&handle, size, id, place, &config), action);
+        });
+      },
+      deadline);
+  return made;
 }
 
-// For calls that wait for peers. `call` must own all that it uses.
-void Communicators::Await(const std::string& action, std::function<void()> call) {
-  std::future<void> done = Detach(device_, std::move(call));
-  const auto deadline = Clock::now() + settings_.timeout;
-  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-    if (Clock::now() >= deadline) Abort(std::format("{}, trying to {}", TimedOut(), action));
-    ThrowIfAborted();
-  }
+// `call` must own all that it uses.
+void Communicators::Await(const std::string& action, std::function<void()> call,
+                          Deadline deadline) {
+  ThrowIfAborted();
+  const auto keep_waiting = [&] {
+    const std::scoped_lock lock(mutex_);
+    return abort_reason_.empty() && Clock::now() < deadline;
+  };
   try {
-    done.get();
+    if (!call_thread_.Run(device_.Selecting(std::move(call)), keep_waiting)) {
+      device_.KeepAllMemory();
+      Abort(std::format("{}, trying to {}", TimedOut(), action));
+    }
   } catch (const Error& error) {
     Abort(error.what());
-    throw;
   }
-}
-
-ncclComm_t Communicators::Create(const Group& group) {
-  const ncclUniqueId id = ShareUniqueId(settings_, group);
-  const std::string action = "connect group " + group.name();
-  const auto made = std::make_shared<ncclComm_t>();
-  Await(action + ", whose members all have its ID; check the network and NCCL_SOCKET_IFNAME",
-        [&nccl = nccl_, made, action, id, size = group.size(), place = group.RankIn(settings_.rank),
-         config = MakeConfig(settings_.nccl.at(group.name()))]() mutable {
-          nccl.Check(nccl.init(made.get(), size, id, place, &config), action);
-        });
-  return *made;
-}
-
-void Communicators::Run(const Group& group, std::string_view kind,
-                        const std::function<ncclResult_t(ncclComm_t)>& call) {
-  ncclComm_t communicator = Get(group);
-  const auto action = [&] { return std::format("{} over group {}", kind, group.name()); };
-  std::unique_lock lock(mutex_);
-  if (abort_reason_.empty() && connected_.emplace(group.name(), kind).second) {
-    by_group_.erase(group.name());  // Out of an abort's reach while a thread is inside it.
-    lock.unlock();
-    Await(action(), [&nccl = nccl_, call, communicator, text = action()] {
-      nccl.Check(call(communicator), text);
-    });
-    lock.lock();
-    by_group_[group.name()] = communicator;
-    return;
-  }
-  const ncclResult_t code = abort_reason_.empty() ? call(communicator) : ncclSuccess;
-  lock.unlock();
-  if (code != ncclSuccess)
-    Abort(std::format("NCCL cannot {}: {}", action(), nccl_.error_string(code)));
   ThrowIfAborted();
 }
 
-void Communicators::AllReduce(const Group& group, void* data, size_t count, ncclDataType_t type) {
-  if (group.size() == 1) return;
-  Run(group, "all-reduce", [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
-    return nccl.all_reduce(data, data, count, type, ncclSum, comm, stream);
-  });
+void Communicators::Run(const Group& group, std::string_view kind, NcclCall call,
+                        Deadline deadline) {
+  const std::string action = std::format("{} over group {}", kind, group.name());
+  Await(
+      action,
+      [communicator = FindOrMake(group, deadline), call = std::move(call), action] {
+        communicator->Use(
+            [&](const Nccl& nccl, ncclComm_t& handle) { nccl.Check(call(nccl, handle), action); });
+      },
+      deadline);
 }
 
-void Communicators::AllGather(const Group& group, const void* from, void* to, size_t size) {
-  if (group.size() == 1) return device_.Copy(to, from, size);
-  Run(group, "all-gather", [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
+void Communicators::AllReduce(const Group& group, void* data, size_t count, ncclDataType_t type,
+                              ncclRedOp_t op, Deadline deadline) {
+  if (group.size() == 1) return;
+  const auto call = [=, stream = device_.stream()](const Nccl& nccl, ncclComm_t comm) {
+    return nccl.all_reduce(data, data, count, type, op, comm, stream);
+  };
+  Run(group, "all-reduce", call, deadline);
+}
+
+void Communicators::AllGather(const Group& group, const void* from, void* to, size_t size,
+                              Deadline deadline) {
+  if (group.size() == 1)
+    return Await("queue a copy", std::bind_front(QueueCopy, device_.stream(), to, from, size),
+                 deadline);
+  const auto call = [=, stream = device_.stream()](const Nccl& nccl, ncclComm_t comm) {
     return nccl.all_gather(from, to, size, ncclUint8, comm, stream);
-  });
+  };
+  Run(group, "all-gather", call, deadline);
 }
 
 void Communicators::AllGatherRows(const Group& group, const void* from, void* to, size_t rows,
-                                  size_t row_size) {
+                                  size_t row_size, Deadline deadline) {
   const size_t size = rows * row_size;
   if (size == 0) return;
-  if (rows == 1 || group.size() == 1) return AllGather(group, from, to, size);
-  char* stacked = Scratch(size * group.size());
-  AllGather(group, from, stacked, size);
-  for (int place = 0; place < group.size(); ++place) {
-    device_.CopyRows(static_cast<char*>(to) + (place * row_size), row_size * group.size(),
-                     stacked + (place * size), row_size, rows);
-  }
+  if (rows == 1 || group.size() == 1) return AllGather(group, from, to, size, deadline);
+  char* stacked = Scratch(size * group.size(), deadline);
+  AllGather(group, from, stacked, size, deadline);
+  const auto interleave = [=, stream = device_.stream(), members = group.size()] {
+    for (int place = 0; place < members; ++place) {
+      QueueCopyOfRows(stream, static_cast<char*>(to) + (place * row_size), row_size * members,
+                      stacked + (place * size), row_size, rows);
+    }
+  };
+  Await("queue a copy", interleave, deadline);
 }
 
 // First across hosts, where each rank fetches only its counterparts' shards, and then within each.
-void Communicators::GatherShards(const void* shard, void* whole, size_t shard_size) {
+void Communicators::GatherShards(const void* shard, void* whole, size_t shard_size,
+                                 Deadline deadline) {
   if (!settings_.layout->spec().mics_hierarchical)
-    return AllGather(MicsGroup("mics_shard"), shard, whole, shard_size);
+    return AllGather(MicsGroup("mics_shard"), shard, whole, shard_size, deadline);
   const Group& inter = MicsGroup("mics_inter_node");
   const Group& intra = MicsGroup("mics_intra_node");
-  char* counterparts = Scratch(shard_size * inter.size());
-  AllGather(inter, shard, counterparts, shard_size);
+  char* counterparts = Scratch(shard_size * inter.size(), deadline);
+  AllGather(inter, shard, counterparts, shard_size, deadline);
   for (int host = 0; host < inter.size(); ++host) {
     AllGather(intra, counterparts + (host * shard_size),
-              static_cast<char*>(whole) + (host * shard_size * intra.size()), shard_size);
+              static_cast<char*>(whole) + (host * shard_size * intra.size()), shard_size, deadline);
   }
 }
 
 void Communicators::ReduceGradients(const void* whole, void* shard, size_t shard_count,
-                                    ncclDataType_t type, ncclRedOp_t op) {
-  Run(MicsGroup("mics_shard"), "reduce-scatter",
-      [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
-        return nccl.reduce_scatter(whole, shard, shard_count, type, op, comm, stream);
-      });
-  const Group& replicas = MicsGroup("mics_replicate");
-  if (replicas.size() == 1) return;
-  Run(replicas, "all-reduce", [=, &nccl = nccl_, stream = device_.stream()](ncclComm_t comm) {
-    return nccl.all_reduce(shard, shard, shard_count, type, op, comm, stream);
-  });
+                                    ncclDataType_t type, ncclRedOp_t op, Deadline deadline) {
+  const auto call = [=, stream = device_.stream()](const Nccl& nccl, ncclComm_t comm) {
+    return nccl.reduce_scatter(whole, shard, shard_count, type, op, comm, stream);
+  };
+  Run(MicsGroup("mics_shard"), "reduce-scatter", call, deadline);
+  AllReduce(MicsGroup("mics_replicate"), shard, shard_count, type, op, deadline);
 }
 
-void Communicators::Synchronize() {
+void Communicators::Synchronize(Deadline deadline) {
   const auto start = Clock::now();
   while (!device_.StreamIsIdle()) {
-    std::string problem =
-        Clock::now() - start >= settings_.timeout ? "a collective " + TimedOut() : "";
-    {
-      const std::scoped_lock lock(mutex_);
-      for (const auto& [group, communicator] : by_group_) {
-        ncclResult_t code = ncclSuccess;
-        nccl_.async_error(communicator, &code);
-        if (code != ncclSuccess && code != ncclInProgress)
-          problem = std::format("group {} failed: {}", group, nccl_.error_string(code));
-      }
-    }
-    if (!problem.empty()) Abort(problem);
     ThrowIfAborted();
+    if (const std::string problem = FindProblem(deadline); !problem.empty()) Abort(problem);
     // Spin for short waits, and add at most a fiftieth to long ones.
     if (const auto waited = Clock::now() - start; waited > std::chrono::milliseconds(1)) {
       std::this_thread::sleep_for(
@@ -223,12 +193,46 @@ void Communicators::Synchronize() {
   ThrowIfAborted();
 }
 
+// Why to stop waiting for the stream. Empty if there is no reason.
+std::string Communicators::FindProblem(Deadline deadline) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [group, communicator] : by_group_) {
+    if (const char* error = communicator->AsyncError())
+      return std::format("group {} failed: {}", group, error);
+  }
+  if (Clock::now() < deadline) return "";
+  // The program's own work is only slow. There is nothing to abort, and it may wait again.
+  if (by_group_.empty()) throw Error("timed out waiting for the stream");
+  return "a collective " + TimedOut();
+}
+
 void Communicators::Abort(const std::string& reason) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (abort_reason_.empty()) abort_reason_ = reason;
+  }
+  EndAll(Communicator::Ending::kAbort, Clock::now() + kAbortPatience);
+}
+
+// An idle stream does not mean that the last data has been sent, so healthy ones are not aborted.
+void Communicators::Close(Deadline deadline) { EndAll(Communicator::Ending::kDestroy, deadline); }
+
+// All at once, since ending one can wait for a kernel of another.
+void Communicators::EndAll(Communicator::Ending ending, Deadline deadline) {
   std::unique_lock lock(mutex_);
-  if (abort_reason_.empty()) abort_reason_ = reason;
-  const auto communicators = std::exchange(by_group_, {});
+  const ByGroup communicators = std::exchange(by_group_, {});
   lock.unlock();
-  EndAll(communicators, nccl_.abort);
+  std::vector<std::future<void>> ends;
+  for (const auto& [group, communicator] : communicators) {
+    // Its future is ready once the promise is dropped: at the end, or when that end is stuck.
+    auto worth_waiting = std::make_shared<std::promise<void>>();
+    ends.push_back(worth_waiting->get_future());
+    CallOnNewThread(device_.Selecting([=, worth_waiting = std::move(worth_waiting)]() mutable {
+      communicator->End(ending, [&] { worth_waiting.reset(); });
+      worth_waiting.reset();
+    }));
+  }
+  for (const std::future<void>& ended : ends) ended.wait_until(deadline);
 }
 
 const Group& Communicators::MicsGroup(std::string_view name) const {
@@ -236,12 +240,12 @@ const Group& Communicators::MicsGroup(std::string_view name) const {
   throw Error("this needs a layout with --mics-shard-size");
 }
 
-char* Communicators::Scratch(size_t size) {
+char* Communicators::Scratch(size_t size, Deadline deadline) {
   if (size > scratch_size_) {
-    Synchronize();  // Queued work may still use the old one.
+    Synchronize(deadline);  // Queued work may still use the old one.
     scratch_size_ = 0;
-    device_.Free(std::exchange(scratch_, nullptr));
-    scratch_ = device_.Allocate(size);
+    device_.Free(std::exchange(scratch_, nullptr), deadline);
+    scratch_ = device_.Allocate(size, deadline);
     scratch_size_ = size;
   }
   return static_cast<char*>(scratch_);

@@ -6,10 +6,12 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 
+#include "lib/worker/call_thread.h"
+#include "lib/worker/communicator.h"
 #include "lib/worker/device.h"
 #include "lib/worker/nccl_library.h"
 #include "lib/worker/settings.h"
@@ -20,45 +22,55 @@ namespace ptlaunch::worker {
 ncclUniqueId ShareUniqueId(const Settings& settings, const topology::Group& group);
 
 // For one thread at a time, except Abort(). Collectives are queued on the device's stream.
+//
+// Any NCCL call can block: NCCL connects to peers when a call first needs an algorithm, which
+// depends on the call's size, and a launch waits while the stream's queue is full. So every method
+// takes a deadline. Missing it, or an NCCL error, aborts all communicators and throws.
 class Communicators {
  public:
-  Communicators(const Settings& settings, Device& device);
-  ~Communicators();
+  // NCCL is loaded only when the first communicator is made.
+  Communicators(const Settings& settings, Device& device) : settings_(settings), device_(device) {}
 
-  ncclComm_t Get(const topology::Group& group);
+  ncclComm_t Get(const topology::Group& group, Deadline deadline);
 
-  void AllReduce(const topology::Group& group, void* data, size_t count, ncclDataType_t type);
+  void AllReduce(const topology::Group& group, void* data, size_t count, ncclDataType_t type,
+                 ncclRedOp_t op, Deadline deadline);
   void AllGatherRows(const topology::Group& group, const void* from, void* to, size_t rows,
-                     size_t row_size);
-  void GatherShards(const void* shard, void* whole, size_t shard_size);
+                     size_t row_size, Deadline deadline);
+  void GatherShards(const void* shard, void* whole, size_t shard_size, Deadline deadline);
   void ReduceGradients(const void* whole, void* shard, size_t shard_count, ncclDataType_t type,
-                       ncclRedOp_t op);
+                       ncclRedOp_t op, Deadline deadline);
 
-  // Waits for the stream. An error or the deadline aborts every communicator.
-  void Synchronize();
+  // Waits for the stream.
+  void Synchronize(Deadline deadline);
+  // Returns within seconds. A communicator that a thread is stuck in is aborted if that thread ever
+  // leaves it.
   void Abort(const std::string& reason);
+  // Destroys the communicators that were not aborted.
+  void Close(Deadline deadline);
 
  private:
-  ncclComm_t Create(const topology::Group& group);
-  void Await(const std::string& action, std::function<void()> call);
-  void EndAll(const std::map<std::string, ncclComm_t>& communicators,
-              ncclResult_t (*end)(ncclComm_t)) const;
-  void Run(const topology::Group& group, std::string_view kind,
-           const std::function<ncclResult_t(ncclComm_t)>& call);
-  void AllGather(const topology::Group& group, const void* from, void* to, size_t size);
+  using ByGroup = std::map<std::string, std::shared_ptr<Communicator>>;
+  using NcclCall = std::function<ncclResult_t(const Nccl&, ncclComm_t&)>;
+
+  std::shared_ptr<Communicator> FindOrMake(const topology::Group& group, Deadline deadline);
+  void Await(const std::string& action, std::function<void()> call, Deadline deadline);
+  void Run(const topology::Group& group, std::string_view kind, NcclCall call, Deadline deadline);
+  void AllGather(const topology::Group& group, const void* from, void* to, size_t size,
+                 Deadline deadline);
+  void EndAll(Communicator::Ending ending, Deadline deadline);
+  std::string FindProblem(Deadline deadline);
   const topology::Group& MicsGroup(std::string_view name) const;
-  char* Scratch(size_t size);
+  char* Scratch(size_t size, Deadline deadline);
   void ThrowIfAborted();
   std::string TimedOut() const;
 
   const Settings& settings_;
   Device& device_;
-  const Nccl& nccl_;
-  // Held while NCCL is called, since it must not be aborted in the middle of a call.
+  CallThread call_thread_;
+  // Guards the two members below. It is never held during a call that can block.
   std::mutex mutex_;
-  // Each group's kinds of collective that have run, and so have their connections.
-  std::set<std::pair<std::string, std::string_view>> connected_;
-  std::map<std::string, ncclComm_t> by_group_;
+  ByGroup by_group_;
   std::string abort_reason_;
   void* scratch_ = nullptr;
   size_t scratch_size_ = 0;

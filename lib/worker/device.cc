@@ -1,5 +1,6 @@
 #include "lib/worker/device.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <format>
@@ -89,19 +90,28 @@ Device::Device(int ordinal, double memory_fraction) : ordinal_(ordinal) {
   Check(Cuda().create_stream(&stream_, CU_STREAM_NON_BLOCKING, highest), "make a stream");
 }
 
-Device::~Device() {
-  Cuda().set_current(context_);
-  for (const auto& [address, size] : allocations_) Cuda().free(address);
-  Cuda().destroy_stream(stream_);
-}
-
 void Device::MakeCurrent() const { Check(Cuda().set_current(context_), "select the GPU"); }
 
-std::function<void()> Device::Selector() const {
-  return [context = context_] { Check(Cuda().set_current(context), "select the GPU"); };
+std::function<void()> Device::Selecting(std::function<void()> call) const {
+  return [context = context_, call = std::move(call)] {
+    Check(Cuda().set_current(context), "select the GPU");
+    call();
+  };
 }
 
-void* Device::Allocate(size_t size) {
+// A caller that has spent its time on an abort can still clean up, so `call` gets at least 1 s.
+void Device::Await(std::string_view action, std::function<CUresult()> call,
+                   Deadline deadline) const {
+  MakeCurrent();
+  std::future<void> done =
+      CallOnNewThread(Selecting([action, call = std::move(call)] { Check(call(), action); }));
+  deadline = std::max(deadline, Clock::now() + std::chrono::seconds(1));
+  if (done.wait_until(deadline) != std::future_status::ready)
+    throw Error(std::format("CUDA cannot {}: timed out waiting for the GPU's work", action));
+  done.get();
+}
+
+void* Device::Allocate(size_t size, Deadline deadline) {
   const std::scoped_lock lock(mutex_);
   if (size > budget_ - used_) {
     throw Error(
@@ -109,31 +119,44 @@ void* Device::Allocate(size_t size) {
                     size, used_, budget_));
   }
   if (size == 0) return nullptr;
-  MakeCurrent();
-  CUdeviceptr address = 0;
-  Check(Cuda().allocate(&address, size), "allocate");
+  const auto address = std::make_shared<CUdeviceptr>();
+  Await("allocate", [=] { return Cuda().allocate(address.get(), size); }, deadline);
   used_ += size;
-  allocations_[address] = size;
-  return std::bit_cast<void*>(address);
+  allocations_[*address] = size;
+  return std::bit_cast<void*>(*address);
 }
 
-void Device::Free(void* memory) {
+void Device::Free(void* memory, Deadline deadline) {
   if (memory == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  const auto allocation = allocations_.extract(Address(memory));
-  if (!allocation) throw Error("this memory is not from this context, or was freed before");
-  used_ -= allocation.mapped();
-  MakeCurrent();
-  Check(Cuda().free(allocation.key()), "free");
+  const auto allocation = allocations_.find(Address(memory));
+  if (allocation == allocations_.end())
+    throw Error("this memory is not from this context, or was freed before");
+  if (keeps_memory_ || !StreamIsIdle())
+    throw Error("this memory stays allocated, because stuck work may still use it");
+  used_ -= allocation->second;
+  allocations_.erase(allocation);
+  Await("free", [=] { return Cuda().free(Address(memory)); }, deadline);
 }
 
-void Device::Copy(void* to, const void* from, size_t size) const {
-  MakeCurrent();
-  Check(Cuda().copy(Address(to), Address(from), size, stream_), "copy");
+void Device::Close(Deadline deadline) {
+  while (!allocations_.empty()) Free(std::bit_cast<void*>(allocations_.begin()->first), deadline);
+  Await("destroy a stream", std::bind_front(Cuda().destroy_stream, stream_), deadline);
 }
 
-void Device::CopyRows(void* to, size_t to_pitch, const void* from, size_t row_size,
-                      size_t rows) const {
+bool Device::StreamIsIdle() const {
+  MakeCurrent();
+  const CUresult code = Cuda().query_stream(stream_);
+  if (code != CUDA_ERROR_NOT_READY) Check(code, "finish the stream's work");
+  return code == CUDA_SUCCESS;
+}
+
+void QueueCopy(CUstream stream, void* to, const void* from, size_t size) {
+  Check(Cuda().copy(Address(to), Address(from), size, stream), "copy");
+}
+
+void QueueCopyOfRows(CUstream stream, void* to, size_t to_pitch, const void* from, size_t row_size,
+                     size_t rows) {
   const CUDA_MEMCPY2D copy{
       .srcMemoryType = CU_MEMORYTYPE_DEVICE,
       .srcDevice = Address(from),
@@ -144,14 +167,7 @@ void Device::CopyRows(void* to, size_t to_pitch, const void* from, size_t row_si
       .WidthInBytes = row_size,
       .Height = rows,
   };
-  Check(Cuda().copy_2d(&copy, stream_), "copy");
-}
-
-bool Device::StreamIsIdle() const {
-  MakeCurrent();
-  const CUresult code = Cuda().query_stream(stream_);
-  if (code != CUDA_ERROR_NOT_READY) Check(code, "finish the stream's work");
-  return code == CUDA_SUCCESS;
+  Check(Cuda().copy_2d(&copy, stream), "copy");
 }
 
 }  // namespace ptlaunch::worker

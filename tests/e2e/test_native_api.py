@@ -77,19 +77,19 @@ def test_options_reach_their_groups_communicator_alone(launch, tmp_path):
         (["deserted", "timeout=2"], stand_in_gpus(2), "aborted: timed out after 2 s"),
         (
             ["collectives", "timeout=2"],
-            stand_in_gpus(2, STANDIN_STUCK_STREAM=1),
+            stand_in_gpus(2, STANDIN_FAULT="stream"),
             "timed out waiting for the stream",
         ),
         (
             ["stuck", "timeout=2"],
-            stand_in_gpus(2, STANDIN_STUCK_STREAM=1),
+            stand_in_gpus(2, STANDIN_FAULT="stream"),
             "a collective timed out after 2 s",
         ),
         (["aborted"], stand_in_gpus(2), "aborted: the program asked for it"),
         (
             ["budget"],
             stand_in_gpus(2, CUDA_MEMORY_FRACTION=0.25),
-            "1 bytes do not fit: 268435456 of",
+            "1 bytes do not fit: 4294967296 of",
         ),
         (["host"], {"CUDA_MEMORY_FRACTION": 1.5}, "CUDA_MEMORY_FRACTION=1.5: expected a number"),
         (["host", "rank=-1"], {}, "rank=-1: expected a number from 0 to 1"),
@@ -100,6 +100,33 @@ def test_options_reach_their_groups_communicator_alone(launch, tmp_path):
 )
 def test_errors_say_what_is_wrong(launch, arguments, env, message):
     assert message in launch(*TWO, *NATIVE, *arguments, env=env).expect(1).err
+
+
+@pytest.mark.parametrize("scenario", ["stalled", "stalled-twice", "stalled-queue"])
+def test_a_call_ends_at_its_deadline_when_a_peer_stalls_after_the_first(launch, scenario):
+    err = launch(*TWO, *NATIVE, scenario, "timeout=3", env=stand_in_gpus(2)).expect(1).err
+    assert "aborted: timed out after 3 s, trying to all-reduce over group world" in err
+    assert "NCCL forbids" not in err
+
+
+def test_abort_returns_and_fails_a_call_that_is_stuck_in_nccl(launch):
+    err = launch(*TWO, *NATIVE, "stalled-abort", env=stand_in_gpus(2)).expect(1).err
+    assert "Abort returned\nthe communicators were aborted: the program asked for it" in err
+    assert "NCCL forbids" not in err
+
+
+@pytest.mark.parametrize(
+    ("host", "timeout", "message"),
+    [
+        ("$RANK", 600, "group world failed: remote process exited"),
+        ("same", 3, "a collective timed out after 3 s"),
+    ],
+)
+def test_a_peer_that_left_is_an_error_across_hosts_and_a_timeout_within_one(
+    launch, host, timeout, message
+):
+    worker = sh(f"NCCL_HOSTID={host} exec {NATIVE[1]} left timeout={timeout}")
+    assert message in launch(*TWO, *worker, env=stand_in_gpus(2)).expect(1).err
 
 
 def test_a_member_that_never_asks_is_named(launch):
@@ -124,7 +151,7 @@ def test_the_example_builds_with_pkg_config_and_sums(launch, tmp_path):
         f"{TOOL}g++", "-std=c++17", ROOT / "examples/all_reduce.cc", *flags, "-o", tmp_path / "sum"
     )
     # The toolchain's RPATH has the real NCCL, which only a preloaded library beats.
-    env = stand_in_gpus(2, LD_PRELOAD=STANDINS / "nccl/libnccl.so.2")
+    env = stand_in_gpus(2, LD_PRELOAD=STANDINS / "libnccl.so.2")
     job = launch(*TWO, "--no-python", "./sum", env=env).expect()
     assert sorted(job.out.splitlines()) == [
         f"rank {r} of 2 on GPU {r} has the sum 3" for r in (0, 1)

@@ -18,6 +18,8 @@ using ptlaunch::Context;
 using ptlaunch::Group;
 using Values = std::vector<float>;
 
+constexpr size_t kLarge = 16 << 20;
+
 void Expect(bool condition, std::source_location where = std::source_location::current()) {
   if (!condition) throw ptlaunch::Error(std::format("wrong result on line {}", where.line()));
 }
@@ -106,11 +108,67 @@ void Deserted(const Context& ctx) {
   });
 }
 
+// All ranks finish one small all-reduce. Rank 1 then stalls, while the others go on with `next`.
+void AfterAStall(const Context& ctx, const std::function<void(const Group&, float*)>& next) {
+  const Group world = ctx.group("world");
+  const auto data = ctx.Allocate<float>(kLarge);
+  world.AllReduce(data.get(), 1);
+  ctx.Synchronize();
+  world.Barrier();
+  if (ctx.rank() == 1) pause();
+  next(world, data.get());
+}
+
+// The small all-reduce sticks on the GPU. The large one needs another algorithm, so its call blocks
+// while NCCL connects.
+void SmallThenLarge(const Group& world, float* data) {
+  world.AllReduce(data, 1);
+  world.AllReduce(data, kLarge);
+}
+
+void AbortWhileStalled(const Context& ctx) {
+  AfterAStall(ctx, [&](const Group& world, float* data) {
+    const std::jthread other([&ctx] {
+      sleep(1);
+      ctx.Abort();
+      std::println(stderr, "Abort returned");
+    });
+    SmallThenLarge(world, data);
+  });
+}
+
+// With a second communicator's kernel queued behind the stuck one, NCCL's own abort never returns.
+void StallTwoGroups(const Context& ctx) {
+  const auto other = ctx.Allocate<float>(1);
+  ctx.group("dp").AllReduce(other.get(), 1);
+  AfterAStall(ctx, [&](const Group& world, float* data) {
+    world.AllReduce(data, 1);
+    ctx.group("dp").AllReduce(other.get(), 1);
+    world.AllReduce(data, kLarge);
+  });
+}
+
+void FillTheQueue(const Group& world, float* data) {
+  for (int i = 0; i < 100'000; ++i) world.AllReduce(data, 1);
+}
+
+// Rank 1 exits with success after the first all-reduce, so only NCCL can notice.
+void Left(const Context& ctx) {
+  const auto data = ctx.Allocate<float>(1);
+  for (int i = 0; i < (ctx.rank() == 1 ? 1 : 2); ++i) ctx.group("world").AllReduce(data.get(), 1);
+  ctx.Synchronize();
+}
+
 std::map<std::string, std::function<void(const Context&)>> Scenarios() {
   return {
       {"host", Host},
       {"collectives", Collectives},
       {"deserted", Deserted},
+      {"stalled", std::bind_back(AfterAStall, SmallThenLarge)},
+      {"stalled-abort", AbortWhileStalled},
+      {"stalled-twice", StallTwoGroups},
+      {"stalled-queue", std::bind_back(AfterAStall, FillTheQueue)},
+      {"left", Left},
       {"aborted",
        [](const Context& ctx) {
          ctx.group("world").nccl_comm();

@@ -111,7 +111,8 @@ ptlaunch_status ptlaunch_make_nccl_unique_id(ptlaunch_context* context,
 /* As ncclGetVersion gives it. */
 ptlaunch_status ptlaunch_nccl_version(ptlaunch_context* context, int* version);
 
-/* --- The GPU. For one thread at a time, except ptlaunch_abort(). --- */
+/* --- The GPU. For one thread at a time, except ptlaunch_abort(). Every call below ends within the
+ * timeout, plus the few seconds that an abort may take. --- */
 
 /* The CUDA ordinal, or -1 with no GPU. */
 int ptlaunch_device(const ptlaunch_context* context);
@@ -122,18 +123,21 @@ size_t ptlaunch_memory_budget(const ptlaunch_context* context);
 /* A stream of the highest priority. It does not wait for the default stream. */
 ptlaunch_status ptlaunch_stream(ptlaunch_context* context, struct CUstream_st** stream);
 ptlaunch_status ptlaunch_allocate(ptlaunch_context* context, size_t size, void** memory);
+/* Waits for the stream first. It fails, and frees nothing, if work is stuck that could use it. */
 ptlaunch_status ptlaunch_free(ptlaunch_context* context, void* memory);
 /* Between host and device memory, either way, after the stream's work. It returns when it is done.
  */
 ptlaunch_status ptlaunch_copy(ptlaunch_context* context, void* to, const void* from, size_t size);
 /* Waits for the stream. The timeout, or an error in any communicator, aborts them all. */
 ptlaunch_status ptlaunch_synchronize(ptlaunch_context* context);
-/* Ends every communicator and its queued work. Later collectives on the GPU fail. */
+/* Ends every communicator and its queued work, and returns within seconds. A collective on the GPU
+ * that another thread is waiting in fails, and so do later ones. */
 void ptlaunch_abort(ptlaunch_context* context);
 
 /* --- Collectives on device memory, queued on the stream. --- */
 
-/* Made on first use, which is collective. The context owns it. */
+/* Made on first use, which is collective. It is a blocking communicator, and the context owns it.
+ */
 ptlaunch_status ptlaunch_nccl_comm(ptlaunch_group* group, struct ncclComm** comm);
 /* An in-place sum. */
 ptlaunch_status ptlaunch_all_reduce(ptlaunch_group* group, void* data, size_t count,
