@@ -231,6 +231,10 @@ ptlaunch_status ptlaunch_nccl_version(ptlaunch_context* context, int* version) {
   });
 }
 
+ptlaunch_status ptlaunch_nccl_path(ptlaunch_context* context, const char** path) {
+  return Catch([&] { *path = Nccl::Load(context->settings.python).Path(); });
+}
+
 int ptlaunch_device(const ptlaunch_context* context) {
   return context->device ? context->device->ordinal() : -1;
 }

@@ -65,6 +65,13 @@ std::string Nccl::Version() const {
   return std::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
+const char* Nccl::Path() const {
+  Dl_info found{};
+  if (dladdr(reinterpret_cast<void*>(get_version), &found) == 0)
+    throw Error("cannot tell which file NCCL was loaded from");
+  return found.dli_fname;
+}
+
 ncclUniqueId Nccl::MakeId() const {
   ncclUniqueId id{};
   Check(get_id(&id), "make a unique ID");

@@ -22,6 +22,8 @@ class Nccl {
 
   // As in "2.28.9".
   std::string Version() const;
+  // The file that was loaded.
+  const char* Path() const;
   // Starts a single-use server thread in this process, and returns its address and password.
   ncclUniqueId MakeId() const;
   void Check(ncclResult_t code, std::string_view action) const;

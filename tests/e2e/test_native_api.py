@@ -89,7 +89,7 @@ def test_options_reach_their_groups_communicator_alone(launch, tmp_path):
         (
             ["budget"],
             stand_in_gpus(2, CUDA_MEMORY_FRACTION=0.25),
-            "1 bytes do not fit: 4294967296 of",
+            "1 bytes do not fit: 2147483648 of",
         ),
         (["host"], {"CUDA_MEMORY_FRACTION": 1.5}, "CUDA_MEMORY_FRACTION=1.5: expected a number"),
         (["host", "rank=-1"], {}, "rank=-1: expected a number from 0 to 1"),
@@ -192,3 +192,18 @@ def test_check_says_what_it_could_not_test(launch):
     )
     assert re.search(r"ok +group tp +2 x 2 ranks: IDs shared\n", job.expect().out)
     assert re.search("not tested +all-reduce +it needs a GPU", job.out)
+
+
+@pytest.mark.parametrize("fraction", [1, 0.004])
+def test_check_times_256_mib_after_a_warm_up_and_passes_the_log_on(launch, tmp_path, fraction):
+    log = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL", "NCCL_DEBUG_FILE": "nccl.%p"}
+    out = launch("check", env=stand_in_gpus(2, CUDA_MEMORY_FRACTION=fraction, **log)).expect().out
+    assert f"at {STANDINS}/libnccl.so.2 [" in out
+    assert re.search("ok +within hosts +NCCL uses P2P", out)
+    assert "between hosts" not in out
+    first, _ = tmp_path.glob("nccl.*")
+    sizes = " ".join(re.findall(r"AllReduce: (\d+) bytes", first.read_text()))
+    # A 4-byte all-reduce comes before each of the warm-up and the timings.
+    _, warm_up, *timings = (list(map(int, part.split())) for part in re.split(r"\b4\b", sizes))
+    assert warm_up == [256 << 20 if fraction == 1 else 32 << 20]
+    assert min(map(sum, timings)) >= 256 << 20

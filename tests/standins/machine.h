@@ -7,7 +7,7 @@
 
 namespace standin {
 
-inline constexpr size_t kGpuMemory = size_t{16} << 30;
+inline constexpr size_t kGpuMemory = size_t{8} << 30;
 inline constexpr const char* kGpuName = "Stand-in GPU";
 
 inline std::string Setting(const char* name, const char* fallback = "") {

@@ -79,4 +79,13 @@ int Findings::Finish() const {
   return 1;
 }
 
+std::string ErrorOf(const std::function<void()>& action) {
+  try {
+    action();
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 }  // namespace ptlaunch::check

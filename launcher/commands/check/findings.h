@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,7 @@ class Findings {
 
   explicit Findings(Group world);
 
+  const Group& world() const { return world_; }
   // By rank.
   const std::vector<std::string>& hosts() const { return hosts_; }
   std::vector<std::string> Gather(std::string_view own) const;
@@ -38,6 +40,9 @@ class Findings {
   std::vector<std::string> hosts_;
   std::array<int, 4> counts_{};  // By level.
 };
+
+// What `action` throws, or "".
+std::string ErrorOf(const std::function<void()>& action);
 
 }  // namespace ptlaunch::check
 

@@ -1,16 +1,16 @@
 // The worker of `ptlaunch check`.
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <format>
-#include <functional>
-#include <map>
+#include <optional>
 #include <print>
 #include <string>
 #include <vector>
 
+#include "launcher/commands/check/all_reduce.h"
 #include "launcher/commands/check/findings.h"
 #include "launcher/commands/check/network.h"
+#include "launcher/commands/check/transport.h"
 #include "ptlaunch/context.h"
 
 namespace ptlaunch::check {
@@ -18,30 +18,29 @@ namespace {
 
 using enum Findings::Level;
 
-constexpr size_t kCount = 4 << 20;
-constexpr int kRounds = 5;
-// A group is slow below this share of the bandwidth of the median group of its kind.
-constexpr double kSlow = 0.5;
-
-std::string ErrorOf(const std::function<void()>& action) {
-  try {
-    action();
-    return "";
-  } catch (const Error& error) {
-    return error.what();
-  }
+void CheckRanks(const Context& context, Findings& findings) {
+  const int own = context.host_nproc();
+  const int most = std::ranges::max(context.group("world").HostAllGather(own));
+  findings.Collect(kOk, "ranks", own == most ? std::format("{} on each host", own) : "");
+  findings.Collect(
+      kWarning, "ranks",
+      own == most
+          ? ""
+          : std::format("only {}, where other hosts have {}; is a GPU missing?", own, most));
 }
 
 bool CheckNccl(const Context& context, bool needed, Findings& findings) {
   int version = 0;
-  const bool loads = ptlaunch_nccl_version(context.handle(), &version) == 0;
+  const char* path = nullptr;
+  const bool loads = ptlaunch_nccl_version(context.handle(), &version) == 0 &&
+                     ptlaunch_nccl_path(context.handle(), &path) == 0;
   if (findings.Collect(needed ? kFailed : kNotTested, "NCCL", loads ? "" : ptlaunch_last_error()))
     return false;
   const std::vector<int> versions = context.group("world").HostAllGather(version);
   const bool same = std::ranges::count(versions, version) == context.world_size();
-  findings.Collect(
-      same ? kOk : kFailed, "NCCL",
-      std::format("version {}.{}.{}", version / 10000, version / 100 % 100, version % 100));
+  findings.Collect(same ? kOk : kFailed, "NCCL",
+                   std::format("version {}.{}.{} at {}", version / 10000, version / 100 % 100,
+                               version % 100, path));
   return same;
 }
 
@@ -52,69 +51,6 @@ bool CheckIds(const Group& group, std::string_view topic, Findings& findings) {
   if (findings.Collect(kFailed, topic, problem)) return false;
   if (group.HostBroadcast(id) != id) problem = "its NCCL ID differs from the first member's";
   return !findings.Collect(kFailed, topic, problem);
-}
-
-// Returns the bus bandwidth in GB/s, as NCCL's own tests define it.
-double AllReduce(const Context& context, const Group& group, const DeviceMemory<int32_t>& memory) {
-  const auto term = [](int rank, size_t i) { return static_cast<int32_t>((rank + i) % 101); };
-  std::vector<int32_t> data(kCount);
-  for (size_t i = 0; i < kCount; ++i) data[i] = term(context.rank(), i);
-
-  context.Copy(memory.get(), data.data(), kCount);
-  group.AllReduce(memory.get(), kCount);
-  context.Copy(data.data(), memory.get(), kCount);
-
-  const auto start = std::chrono::steady_clock::now();
-  for (int round = 0; round < kRounds; ++round) group.AllReduce(memory.get(), kCount);
-  context.Synchronize();
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-
-  std::array<int32_t, 101> sums{};
-  for (const int rank : group.ranks()) {
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += term(rank, i);
-  }
-  for (size_t i = 0; i < kCount; ++i) {
-    if (data[i] != sums[i % sums.size()]) throw Error("an all-reduce gave a wrong sum");
-  }
-  return 2.0 * (group.size() - 1) / group.size() * kRounds * kCount * sizeof(int32_t) /
-         taken.count() / 1e9;
-}
-
-void CheckAllReduce(const Context& context, const Group& group, std::string_view topic,
-                    Findings& findings) {
-  struct Result {
-    int first_member;
-    float bandwidth;
-  } own{group.member(0), 0};
-  // First, so that a rank which fails here leaves no peer waiting in a collective.
-  DeviceMemory<int32_t> memory;
-  if (findings.Collect(kFailed, topic,
-                       ErrorOf([&] { memory = context.Allocate<int32_t>(kCount); })))
-    return;
-  if (group.size() == 1) return findings.Print(kNotTested, "all-reduce", "there is only one rank");
-  if (findings.Collect(kFailed, topic, ErrorOf([&] {
-                         own.bandwidth = static_cast<float>(AllReduce(context, group, memory));
-                       })))
-    return;
-
-  const std::vector<Result> all = context.group("world").HostAllGather(own);
-  std::map<int, std::vector<int>> members;
-  for (int rank = 0; rank < std::ssize(all); ++rank)
-    members[all[rank].first_member].push_back(rank);
-  std::vector<float> bandwidths;
-  bandwidths.reserve(members.size());
-  for (const auto& [first, ranks] : members) bandwidths.push_back(all[first].bandwidth);
-  std::ranges::sort(bandwidths);
-  const float median = bandwidths[bandwidths.size() / 2];
-  findings.Print(kOk, topic,
-                 std::format("{} x {} ranks: IDs shared, sums right, {:.1f} GB/s", members.size(),
-                             group.size(), median));
-  for (const auto& [first, ranks] : members) {
-    if (all[first].bandwidth >= kSlow * median) continue;
-    findings.Print(
-        kWarning, topic,
-        std::format("slow: {:.1f} GB/s [{}]", all[first].bandwidth, findings.NameHosts(ranks)));
-  }
 }
 
 void CheckGroups(const Context& context, bool has_nccl, bool has_gpus, Findings& findings) {
@@ -160,6 +96,7 @@ void CompareHosts(const Context& context, const std::string& timeout, Findings& 
 }
 
 int Main() {
+  std::optional<NcclLog> log(std::in_place);
   const char* given = std::getenv("PTLAUNCH_TIMEOUT");
   const std::string timeout = std::format("timeout={}", given == nullptr ? "60" : given);
   // A rank that waits out a collective's deadline must still be in time to report that.
@@ -167,7 +104,7 @@ int Main() {
   const Context patient = Context::Init(
       {"device=none", std::format("timeout={}", 60 + (2 * ptlaunch_timeout(reporting.handle())))});
   Findings findings(patient.group("world"));
-  findings.Collect(kOk, "ranks", std::format("{} on each host", patient.host_nproc()));
+  CheckRanks(patient, findings);
 
   Context context = reporting;
   bool has_gpus =
@@ -185,11 +122,13 @@ int Main() {
   const bool go_on = has_gpus && has_nccl && !findings.failed();
   CheckGroups(context, has_nccl, go_on, findings);
   if (go_on) {
+    CheckTransport(*log, findings);
     CompareHosts(patient, timeout, findings);
   } else {
     findings.Print(kNotTested, "all-reduce",
                    "it needs a GPU and NCCL for every rank, and a working network");
   }
+  log.reset();  // Now, because a rank that exits with a failure stops the others.
   return findings.Finish();
 }
 

@@ -5,10 +5,12 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <format>
 #include <utility>
 
 #include "tests/standins/machine.h"
 #include "tests/standins/nccl/communicator.h"
+#include "tests/standins/nccl/log.h"
 
 namespace {
 
@@ -61,13 +63,15 @@ Plan& PlanFor(ncclComm_t comm, cudaStream_t stream) {
 }
 
 // `run` gets the ring, and the size in bytes of `count` elements.
-ncclResult_t Collective(ncclComm_t comm, cudaStream_t stream, size_t count, ncclDataType_t type,
-                        bool may_use_tree, const auto& run) {
+ncclResult_t Collective(std::string_view name, ncclComm_t comm, cudaStream_t stream, size_t count,
+                        ncclDataType_t type, const auto& run) {
   return Call([&] {
     const size_t size = count * SizeOf(type);
+    if (standin::Setting("NCCL_DEBUG_SUBSYS").contains("COLL"))
+      standin::LogInfo(std::format("{}: {} bytes", name, size));
     PlanFor(comm, stream)
         .collectives.emplace_back(
-            may_use_tree && size <= kLargestForTree ? Algorithm::kTree : Algorithm::kRing,
+            name == "AllReduce" && size <= kLargestForTree ? Algorithm::kTree : Algorithm::kRing,
             [run, size](const Ring& ring) { run(ring, size); });
   });
 }
@@ -173,7 +177,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int) { return ncclCommAbort(comm); 
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  return Collective(comm, stream, count, type, true, [=](const Ring& ring, size_t size) {
+  return Collective("AllReduce", comm, stream, count, type, [=](const Ring& ring, size_t size) {
     std::memmove(to, from, size);
     ring.ReduceScatter({Bytes(to), size}, {type, op});
     ring.AllGather({Bytes(to), size}, SizeOf(type));
@@ -182,7 +186,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
 
 ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
-  return Collective(comm, stream, count, type, false, [=](const Ring& ring, size_t size) {
+  return Collective("Reduce", comm, stream, count, type, [=](const Ring& ring, size_t size) {
     std::vector<char> whole(Bytes(from), Bytes(from) + size);
     ring.ReduceScatter(whole, {type, op});
     ring.AllGather(whole, SizeOf(type));
@@ -192,7 +196,7 @@ ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t
 
 ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  return Collective(comm, stream, count, type, false, [=](const Ring& ring, size_t size) {
+  return Collective("ReduceScatter", comm, stream, count, type, [=](const Ring& ring, size_t size) {
     std::vector<char> whole(Bytes(from), Bytes(from) + (size * Of(comm)->size()));
     ring.ReduceScatter(whole, {type, op});
     std::memcpy(to, whole.data() + (size * Of(comm)->rank()), size);
@@ -201,7 +205,7 @@ ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDat
 
 ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-  return Collective(comm, stream, count, type, false, [=](const Ring& ring, size_t size) {
+  return Collective("AllGather", comm, stream, count, type, [=](const Ring& ring, size_t size) {
     std::memmove(Bytes(to) + (size * Of(comm)->rank()), from, size);
     ring.AllGather({Bytes(to), size * Of(comm)->size()}, 1);
   });
@@ -209,7 +213,7 @@ ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataTyp
 
 ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
-  return Collective(comm, stream, count, type, false, [=](const Ring& ring, size_t size) {
+  return Collective("Broadcast", comm, stream, count, type, [=](const Ring& ring, size_t size) {
     if (Of(comm)->rank() == root) std::memmove(to, from, size);
     ring.Broadcast({Bytes(to), size}, root);
   });

@@ -110,6 +110,8 @@ ptlaunch_status ptlaunch_make_nccl_unique_id(ptlaunch_context* context,
                                              char id[PTLAUNCH_UNIQUE_ID_BYTES]);
 /* As ncclGetVersion gives it. */
 ptlaunch_status ptlaunch_nccl_version(ptlaunch_context* context, int* version);
+/* The file that NCCL was loaded from. The text lives as long as the process. */
+ptlaunch_status ptlaunch_nccl_path(ptlaunch_context* context, const char** path);
 
 /* --- The GPU. For one thread at a time, except ptlaunch_abort(). Every call below ends within the
  * timeout, plus the few seconds that an abort may take. --- */
