@@ -39,6 +39,10 @@ std::optional<Device> FindByUuid(const std::vector<Gpu>& gpus, std::string_view 
       }
     }
   }
+  // An unreadable GPU has no known UUID, so an entry that matches no other GPU may mean that one.
+  const auto unreadable =
+      std::ranges::find_if(gpus, [](const Gpu& gpu) { return !gpu.problem.empty(); });
+  if (matches.empty() && unreadable != gpus.end()) return Device{std::string(entry), &*unreadable};
   if (matches.size() != 1) return std::nullopt;
   return matches[0];
 }
@@ -75,7 +79,8 @@ Visible VisibleDevices(const std::vector<Gpu>& gpus, const std::optional<std::st
       break;
     }
     if (std::ranges::any_of(visible.devices, [&](const Device& other) {
-          return other.gpu == device->gpu && other.instance == device->instance;
+          return other.gpu == device->gpu && other.instance == device->instance &&
+                 (other.gpu->problem.empty() || other.id == device->id);
         })) {
       return {.warning = absl::StrCat("CUDA_VISIBLE_DEVICES=", *variable, ": '", entry,
                                       "' names a GPU for the second time, so CUDA shows none")};

@@ -21,6 +21,8 @@ struct Gpu {
   // Empty unless it shares NVLink with other hosts' GPUs.
   std::string nvlink_domain;
   std::vector<MigInstance> instances;
+  // Why NVML cannot read this GPU. If it is set, the other fields are empty.
+  std::string problem;
 };
 
 // What CUDA shows a worker as one device: a GPU, or a MIG instance of one.

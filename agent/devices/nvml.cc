@@ -21,7 +21,7 @@ namespace ptlaunch::devices {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MigInstance, uuid, slot)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, uuid, model, pci_address, near_cpus, nvlink_domain,
-                                   instances)
+                                   instances, problem)
 
 namespace {
 
@@ -43,10 +43,15 @@ class Nvml {
       nvmlDevice_t device{};
       code = NVML_CALL(nvmlDeviceGetHandleByIndex_v2, index, &device);
       if (code == NVML_ERROR_NO_PERMISSION) continue;
-      if (code == NVML_SUCCESS) code = Describe(device, gpus.emplace_back());
-      if (code != NVML_SUCCESS) return Error(absl::StrCat("NVML cannot read GPU ", index), code);
+      Gpu& gpu = gpus.emplace_back();
+      if (code == NVML_SUCCESS) code = Describe(device, gpu);
+      if (code == NVML_SUCCESS) continue;
+      const absl::Status error = Error(absl::StrCat("NVML cannot read GPU ", index), code);
+      gpu = {.problem = std::string(error.message())};
     }
-    std::ranges::sort(gpus, {}, &Gpu::pci_address);
+    // An unreadable GPU has no address to sort by. NVML's own order is then the best guess.
+    if (std::ranges::all_of(gpus, &std::string::empty, &Gpu::problem))
+      std::ranges::sort(gpus, {}, &Gpu::pci_address);
     return gpus;
   }
 

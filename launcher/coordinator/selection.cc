@@ -1,8 +1,10 @@
 #include "launcher/coordinator/selection.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "launcher/coordinator/placement.h"
 #include "lib/job/layout_message.h"
 #include "lib/text/text.h"
@@ -10,6 +12,36 @@
 
 namespace ptlaunch::coordinator {
 namespace {
+
+// A node that has lost a GPU counts fewer than its peers, and the job would run without that GPU
+// unnoticed. Nodes with different roles may differ on purpose. Empty if all is well.
+std::string UnequalGpuCounts(const std::vector<const v1::AgentState*>& members) {
+  constexpr int kMostNamed = 4;
+  std::map<std::string_view, int> most_by_role;
+  for (const v1::AgentState* member : members) {
+    if (!member->node().nproc_counts_gpus()) continue;
+    int& most = most_by_role[member->node().role()];
+    most = std::max(most, member->node().nproc());
+  }
+  std::string named;
+  int short_nodes = 0;
+  for (const v1::AgentState* member : members) {
+    const v1::Node& node = member->node();
+    if (!node.nproc_counts_gpus()) continue;
+    const int most = most_by_role[node.role()];
+    if (node.nproc() == most || ++short_nodes > kMostNamed) continue;
+    absl::StrAppend(&named, named.empty() ? "" : ", ", node.hostname(), " has ", node.nproc(),
+                    " of ", most);
+  }
+  if (named.empty()) return "";
+  if (short_nodes > kMostNamed) absl::StrAppend(&named, " and ", short_nodes - kMostNamed, " more");
+  return absl::StrCat("the nodes found unequal numbers of GPUs (", named,
+                      "); if that is not intended, run nvidia-smi there");
+}
+
+std::string JoinClauses(std::string_view first, std::string_view second) {
+  return absl::StrCat(first, first.empty() || second.empty() ? "" : "; ", second);
+}
 
 topology::Result<Selection> TakeAll(const topology::Spec& spec,
                                     std::vector<const v1::AgentState*> members) {
@@ -20,10 +52,14 @@ topology::Result<Selection> TakeAll(const topology::Spec& spec,
     nodes.push_back(
         {member->node().hostname(), member->node().nproc(), member->node().nvlink_domain()});
   }
-  return topology::Fit(spec, nodes).transform([&](const topology::Layout& layout) {
-    return Selection{std::move(members), layout.mics_intra_size(),
-                     Printable(SlowTensorLink(layout, nodes))};
-  });
+  const std::string unequal = Printable(UnequalGpuCounts(members));
+  auto layout = topology::Fit(spec, nodes);
+  if (!layout) {
+    layout.error().text = JoinClauses(layout.error().text, unequal);
+    return std::unexpected(layout.error());
+  }
+  return Selection{std::move(members), layout->mics_intra_size(),
+                   JoinClauses(unequal, Printable(SlowTensorLink(*layout, nodes)))};
 }
 
 topology::Result<Selection> TakeFromFront(const v1::Settings& settings,

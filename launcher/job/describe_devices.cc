@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,17 @@ devices::Visible FindVisible(const Machine& machine) {
                                                     : std::nullopt);
 }
 
+// Fails if NVML cannot read the GPU of one of the first `used` devices.
+absl::Status CheckReadable(const std::vector<Device>& visible, size_t used) {
+  for (const Device& device : visible | std::views::take(used)) {
+    if (!device.gpu->problem.empty()) {
+      return absl::UnavailableError(absl::StrCat(
+          device.gpu->problem, "; to run without that GPU, leave it out of CUDA_VISIBLE_DEVICES"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int> CountAccelerators(const std::string& kind, const Machine& machine) {
   if (machine.torch_device_count) return *machine.torch_device_count;
   if (!machine.gpus.ok()) return machine.gpus.status();
@@ -35,7 +47,26 @@ absl::StatusOr<int> CountAccelerators(const std::string& kind, const Machine& ma
     return absl::NotFoundError(visible.warning.empty() ? "CUDA_VISIBLE_DEVICES hides every GPU"
                                                        : visible.warning);
   }
+  if (absl::Status status = CheckReadable(visible.devices, visible.devices.size()); !status.ok())
+    return status;
   return static_cast<int>(visible.devices.size());
+}
+
+void WarnOfUnreadableGpus(FlagReader& flags, const Machine& machine,
+                          const std::vector<Device>& visible, int nproc) {
+  if (!machine.gpus.ok()) return flags.Warn(std::string(machine.gpus.status().message()));
+  for (const devices::Gpu& gpu : *machine.gpus) {
+    if (gpu.problem.empty()) continue;
+    const bool used = std::ranges::contains(visible | std::views::take(nproc), &gpu, &Device::gpu);
+    flags.Warn(absl::StrCat(gpu.problem, used ? "; the worker that uses it will probably fail"
+                                              : "; this job does not use it"));
+  }
+}
+
+bool CountsGpus(const FlagReader& flags, const Machine& machine) {
+  if (!flags.Has("nproc-per-node")) return machine.arrangement.fill_gpus;
+  const std::string kind = absl::AsciiStrToLower(flags.Text("nproc-per-node"));
+  return (kind == "gpu" || kind == "auto") && CountAccelerators(kind, machine).value_or(0) > 0;
 }
 
 // Where NVML knows no GPU, there may be another maker's, so the entries are taken on trust.
@@ -72,6 +103,8 @@ void Bind(FlagReader& flags, const Machine& machine, const std::vector<Device>& 
                                           : kCoreComplex;
   if (!machine.gpus.ok()) return flags.Refuse("numa-binding", machine.gpus.status().message());
   if (!machine.cpus.ok()) return flags.Refuse("numa-binding", machine.cpus.status().message());
+  if (const absl::Status status = CheckReadable(visible, job.nproc); !status.ok())
+    return flags.Refuse("numa-binding", status.message());
   job.cpu_bindings = BindWorkers(mode, *machine.cpus, visible, job.nproc);
   const auto unbound = std::ranges::count_if(job.cpu_bindings, &std::vector<int>::empty);
   if (unbound > 0) {
@@ -83,7 +116,7 @@ void Bind(FlagReader& flags, const Machine& machine, const std::vector<Device>& 
   if (visible.empty() || !job.environment.try_emplace("CUDA_DEVICE_ORDER", "PCI_BUS_ID").second)
     return;
   const auto differs = [&](const devices::Gpu& gpu) {
-    return gpu.model != machine.gpus->front().model;
+    return gpu.problem.empty() && gpu.model != visible.front().gpu->model;
   };
   if (std::ranges::any_of(*machine.gpus, differs)) {
     flags.WarnAbout("numa-binding",
@@ -130,7 +163,8 @@ void DescribeDevices(FlagReader& flags, const Machine& machine, Job& job) {
   }
   for (const std::string& id : ids)
     job.device_names.push_back(absl::ascii_isdigit(id[0]) ? "GPU " + id : id);
-  if (!machine.gpus.ok()) flags.Warn(std::string(machine.gpus.status().message()));
+  job.nproc_counts_gpus = CountsGpus(flags, machine);
+  WarnOfUnreadableGpus(flags, machine, visible, job.nproc);
   if (!warning.empty()) flags.Warn(warning);
   if (!visible.empty()) job.locality.nvlink_domain = visible.front().gpu->nvlink_domain;
 

@@ -45,6 +45,7 @@ agent::Config MakeAgentConfig(const Job& job) {
   config.node.set_hostname(job.hostname);
   config.node.set_role(job.role);
   config.node.set_nproc(job.nproc);
+  config.node.set_nproc_counts_gpus(job.nproc_counts_gpus);
   config.node.set_node_rank(rendezvous.node_rank);
   if (job.locality.list_position) config.node.set_list_position(*job.locality.list_position);
   config.node.set_switch_label(job.locality.switch_label);

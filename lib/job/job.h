@@ -128,6 +128,8 @@ struct Job {
   Locality locality;
   std::string role;
   int nproc = 1;
+  // The user gave no number, so `nproc` is how many GPUs this node found.
+  bool nproc_counts_gpus = false;
   Program program;
   // What every worker inherits.
   StringMap environment;

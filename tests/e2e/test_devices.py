@@ -1,6 +1,7 @@
 """Device discovery and binding, with a stand-in NVML and a synthetic hwloc topology."""
 
 import os
+import re
 
 import pytest
 
@@ -26,6 +27,8 @@ def lines(job):
         (gpus(4, "3, 1"), "3 1"),
         (gpus(4, "GPU-0002,GPU-0000"), "GPU-0002 GPU-0000"),
         (gpus(4, "0,2,-1,1"), "0 2"),
+        (gpus(4, "0,3", lost_gpu=1), "0 3"),
+        (gpus(4, "GPU-0002", lost_gpu=1), "GPU-0002"),
         (gpus(2, mig=2), "MIG-0000 MIG-0001 1"),
         (gpus(2, "MIG-0001", mig=2), "MIG-0001"),
     ],
@@ -49,6 +52,8 @@ def test_auto_counts_gpus_and_else_the_cpus_that_it_may_use(launch):
         (gpus(2, "-1"), "CUDA_VISIBLE_DEVICES hides every GPU"),
         (gpus(2, "0,0"), "names a GPU for the second time"),
         (gpus(2, fault="mismatch"), "Driver/library version mismatch"),
+        (gpus(2, lost_gpu=1), "cannot read GPU 1: GPU is lost (code 15); to run without that GPU"),
+        (gpus(2, "GPU-0000,GPU-0001", lost_gpu=1), "cannot read GPU 1"),
         (gpus(2, fault="crash"), "SIGABRT"),
     ],
 )
@@ -60,6 +65,36 @@ def test_a_sick_driver_does_not_stop_a_job_that_names_its_size(launch):
     job = launch(*WORLD, env=gpus(2, fault="crash"))
     assert lines(job) == ["1"]
     assert "warning: NVML" in job.err
+
+
+def test_an_unreadable_gpu_matters_only_to_a_job_that_uses_it(launch):
+    env = gpus(3, lost_gpu=2)
+    bind = ["--numa-binding", "node"]
+    job = launch("--nproc-per-node", 2, *bind, *WORLD, env=env).expect()
+    assert "cannot read GPU 2: GPU is lost (code 15); this job does not use it" in job.err
+    job = launch("--nproc-per-node", 3, *WORLD, env=env).expect()
+    assert "the worker that uses it will probably fail" in job.err
+    job = launch("--nproc-per-node", 3, *bind, *WORLD, env=env).expect(2)
+    assert "cannot read GPU 2" in job.err
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "code", "warns"),
+    [
+        (["gpu"], ["gpu"], 0, True),
+        (["auto", "--tp", 2], ["auto", "--tp", 2], 2, True),
+        ([4], [3], 0, False),
+        (["gpu"], ["gpu", "--role", "reader"], 0, False),
+    ],
+)
+def test_nodes_that_count_unequal_gpus_say_so(launch, port, first, second, code, warns):
+    nodes = [
+        launch(*c10d(port, 2), "--nproc-per-node", *flags, *WORLD, env=gpus(count))
+        for flags, count in [(first, 4), (second, 3)]
+    ]
+    for node in nodes:
+        said = re.search(r"unequal numbers of GPUs \(\S+ has 3 of 4\)", node.expect(code).err)
+        assert bool(said) == warns
 
 
 def test_more_workers_than_gpus(launch):
