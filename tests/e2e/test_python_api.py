@@ -142,6 +142,56 @@ def test_weights_are_cut_as_recorded(case):
     assert part.untyped_storage().data_ptr() == weight.data_ptr()
 
 
+def llama_layer(names):
+    """Attention with 4 heads, 2 of them for keys and values, and then a gated MLP."""
+    shapes = [(8, 8), (4, 8), (4, 8), (8, 8), (12, 8), (12, 8), (8, 12)]
+    return {
+        f"layers.0.{name}.weight": torch.randn(shape, dtype=torch.float64)
+        for name, shape in zip(names.split(), shapes, strict=True)
+    }
+
+
+def llama_outputs(weights, x):
+    q, k, v, o, gate, up, down = weights.values()
+    heads = ((x @ w.T).unflatten(1, (-1, 2)).transpose(0, 1) for w in (q, k, v))
+    attended = torch.nn.functional.scaled_dot_product_attention(*heads, enable_gqa=True)
+    return (
+        attended.transpose(0, 1).flatten(1) @ o.T + ((x @ gate.T).sigmoid() * (x @ up.T)) @ down.T
+    )
+
+
+HUGGING_FACE = "self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.o_proj mlp.gate_proj mlp.up_proj mlp.down_proj"
+META = "attention.wq attention.wk attention.wv attention.wo feed_forward.w1 feed_forward.w3 feed_forward.w2"
+HALVES = [SimpleNamespace(rank=rank, size=2) for rank in (0, 1)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("names", [HUGGING_FACE, META])
+def test_llama_rules_give_parts_whose_outputs_sum_to_the_whole(names):
+    weights, x = llama_layer(names), torch.randn(3, 8, dtype=torch.float64)
+    parts = [tensor_parallel.slice_weights(weights, half, tensor_parallel.LLAMA) for half in HALVES]
+    assert sum(llama_outputs(part, x) for part in parts).allclose(llama_outputs(weights, x))
+
+
+def test_llama_rules_refuse_fused_weights_and_keep_the_rest_whole():
+    weight = torch.ones(4, 4)
+    for name in ("lm_head.weight", "model.embed_tokens.weight", "q_proj.lora_A.weight"):
+        assert (
+            tensor_parallel.slice_weight(name, weight, HALVES[0], tensor_parallel.LLAMA) is weight
+        )
+    for name in ("self_attn.qkv_proj.weight", "mlp.gate_up_proj.weight"):
+        with pytest.raises(ptlaunch.Error, match="several projections"):
+            tensor_parallel.slice_weight(name, weight, HALVES[0], tensor_parallel.LLAMA)
+
+
+def test_rules_that_match_nothing_get_a_warning():
+    weights = llama_layer(HUGGING_FACE)
+    with pytest.warns(UserWarning, match="pass rules=LLAMA"):
+        tensor_parallel.slice_weight(*next(iter(weights.items())), HALVES[0])
+    with pytest.warns(UserWarning, match="match none of this model's 7 weights"):
+        tensor_parallel.slice_weights(weights, HALVES[0], tensor_parallel.Rules(row=["fc2"]))
+
+
 def test_absorb_weights_keep_this_ranks_heads():
     weight = torch.rand(4 * (3 + 2), 6)
     place = SimpleNamespace(rank=1, size=2)

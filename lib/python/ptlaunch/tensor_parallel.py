@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
@@ -35,11 +36,33 @@ class Rules:
     row: Sequence[str] = ()
     # The first axis is cut, a bias's too.
     column: Sequence[str] = ()
+    # Several projections in one weight, which no single cut divides rightly. These are an error.
+    fused: Sequence[str] = ()
+
+    def kind_of(self, name: str) -> str | None:
+        """The name of the first list that matches."""
+        kinds = ("whole", "fused", "row", "column")
+        return next((k for k in kinds if any(part in name for part in getattr(self, k))), None)
 
 
 # As upstream, this also cuts output_norm, the router ffn_gate_inp, and experts by their first axis.
 KTRANSFORMERS = Rules(
     row=("ffn_down", "attn_output"), column=("ffn_gate", "ffn_up", "attn_q_b", "output")
+)
+
+
+def _parameters_of(*layers: str) -> tuple[str, ...]:
+    return tuple(f"{layer}.{parameter}" for layer in layers for parameter in ("weight", "bias"))
+
+
+# Hugging Face's names, and then Meta's. The embeddings, the output layer and the norms stay whole.
+LLAMA = Rules(
+    row=_parameters_of("o_proj", "down_proj", "attention.wo", "feed_forward.w2"),
+    column=_parameters_of(
+        *("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"),
+        *("attention.wq", "attention.wk", "attention.wv", "feed_forward.w1", "feed_forward.w3"),
+    ),
+    fused=("qkv_proj", "gate_up_proj"),
 )
 
 
@@ -54,16 +77,43 @@ def slice_weight(
     name: str, weight: torch.Tensor, place: Place, rules: Rules = KTRANSFORMERS
 ) -> torch.Tensor:
     """This rank's part of a weight, as a view."""
-    whole, row, column = (
-        any(part in name for part in parts) for parts in (rules.whole, rules.row, rules.column)
-    )
-    if place.size == 1 or weight.shape == (1,) or whole or not (row or column):
+    kind = rules.kind_of(name)
+    if place.size == 1 or weight.shape == (1,) or kind == "whole":
         return weight
+    if kind is None:
+        if (rules.row, rules.column) == (KTRANSFORMERS.row, KTRANSFORMERS.column) and LLAMA.kind_of(
+            name
+        ):
+            warnings.warn(
+                "ptlaunch: the default rules do not match this model's Llama-style names, so its weights stay whole; pass rules=LLAMA",
+                stacklevel=2,
+            )
+        return weight
+    if kind == "fused":
+        raise Error(f"{name} holds several projections; split it, and slice each part")
     if weight.dim() == 0:
         raise Error(f"{name}: a scalar cannot be cut")
-    if row and weight.dim() == 1:
+    if kind == "row" and weight.dim() == 1:
         return weight
-    return _cut(weight, -1 if row else 0, place, name)
+    return _cut(weight, -1 if kind == "row" else 0, place, name)
+
+
+def slice_weights(
+    weights: Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]],
+    place: Place,
+    rules: Rules = KTRANSFORMERS,
+) -> dict[str, torch.Tensor]:
+    """`slice_weight` for a model's `state_dict()` or `named_parameters()`.
+
+    It warns if the rules match nothing, since every rank would then keep the whole model.
+    """
+    named = dict(weights)
+    if named and not any(rules.kind_of(name) in ("row", "column", "fused") for name in named):
+        warnings.warn(
+            f"ptlaunch: the rules match none of this model's {len(named)} weights, so all stay whole. Its names include {', '.join(list(named)[:3])}",
+            stacklevel=2,
+        )
+    return {name: slice_weight(name, weight, place, rules) for name, weight in named.items()}
 
 
 def absorb_weights(
