@@ -45,30 +45,38 @@ bool SendPacket(int socket, std::string& data, const std::array<int, 3>* streams
 
 Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit open_files,
                      std::function<void(std::string)> say)
-    : job_(job),
+    : loop_(loop),
+      job_(job),
+      reaper_(reaper),
+      open_files_(open_files),
       say_(std::move(say)),
       flush_again_(loop, [this] { Flush(); }),
       deadline_(
           loop,
-          [this] {
-            GiveUp(ready_ ? "the preloaded process does not answer" : "the imports do not end");
-          }),
+          [this] { GiveUp(ready_ ? "the preloaded process does not answer" : StuckImport()); }),
       slow_notice_(loop, [this] {
         if (pid_ != 0 && !ready_) say_("still waiting for the imports of --preload");
       }) {
   if (!job.program.preload) return;
+  slow_notice_.Start(absl::Seconds(30));
+  deadline_.Start(kImportPatience);
+  Start();
+}
+
+void Preloader::Start() {
   std::array<int, 2> ends{-1, -1};
   socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
   socket_.Reset(ends[0]);
   const Fd other(ends[1]);
-  SpawnOptions options{.path = job.program.path,
-                       .arguments = job.program.arguments,
+  SpawnOptions options{.path = job_.program.path,
+                       .arguments = job_.program.arguments,
                        .stdio = {other.get(), STDOUT_FILENO, STDERR_FILENO},
-                       .open_files = open_files};
+                       .open_files = open_files_};
   options.arguments.insert(
       options.arguments.begin() + kInterpreterWords,
-      {job.support_folder + "/boot/ptlaunch_preload.py", absl::StrJoin(*job.program.preload, ",")});
-  for (const auto& [name, value] : job.environment)
+      {job_.support_folder + "/boot/ptlaunch_preload.py", absl::StrJoin(*job_.program.preload, ","),
+       absl::StrJoin(left_out_, ",")});
+  for (const auto& [name, value] : job_.environment)
     options.environment.push_back(absl::StrCat(name, "=", value));
   const auto child = socket_ ? Spawn(options) : absl::ErrnoToStatus(errno, "cannot make a socket");
   if (!child.ok()) {
@@ -76,10 +84,8 @@ Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit ope
     return;
   }
   pid_ = child->pid;
-  reaper.AddHelper(pid_);
-  slow_notice_.Start(absl::Seconds(30));
-  deadline_.Start(kImportPatience);
-  watch_.emplace(loop, socket_.get(), [this] { Receive(); });
+  reaper_.AddHelper(pid_);
+  watch_.emplace(loop_, socket_.get(), [this] { Receive(); });
 }
 
 void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
@@ -95,7 +101,7 @@ bool Preloader::Cancel() {
   // The next generation would hang in the same way.
   if (job_.timeouts.hang != absl::ZeroDuration() &&
       MonotonicNow() - started_ >= job_.timeouts.startup)
-    GiveUp("the imports do not end");
+    GiveUp(StuckImport());
   return true;
 }
 
@@ -135,10 +141,17 @@ void Preloader::Receive() {
   std::array<char, 64 << 10> buffer;
   const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
   if (size < 0 && errno == EAGAIN) return;
-  if (size <= 0) return GiveUp("the preloaded process died");
+  if (size <= 0)
+    return importing_.empty() ? GiveUp("the preloaded process died")
+                              : LeaveOut("ended the process");
   std::string_view text(buffer.data(), size);
-  if (absl::ConsumePrefix(&text, "unsafe ")) return GiveUp(Printable(text));
+  if (absl::ConsumePrefix(&text, "unsafe ")) return LeaveOut(text);
+  if (absl::ConsumePrefix(&text, "importing ")) {
+    importing_ = text;
+    return;
+  }
   if (text == "ready") {
+    importing_.clear();
     ready_ = true;
     deadline_.Cancel();
     if (done_) SendRequest();
@@ -154,14 +167,32 @@ void Preloader::Receive() {
   std::exchange(done_, nullptr)(std::move(pids));
 }
 
-void Preloader::GiveUp(const std::string& reason) {
-  say_(absl::StrCat("warning: starting workers without --preload, because ", reason));
+// An import cannot be undone, so the other modules are imported again in a new process.
+void Preloader::LeaveOut(std::string_view what_it_did) {
+  say_(Printable(absl::StrCat("warning: --preload leaves out ", importing_,
+                              ", because importing it ", what_it_did)));
+  left_out_.push_back(std::exchange(importing_, ""));
+  Kill();
+  Start();
+}
+
+std::string Preloader::StuckImport() const {
+  return importing_.empty() ? "the imports do not end"
+                            : absl::StrCat("importing ", Printable(importing_), " does not end");
+}
+
+void Preloader::Kill() {
   if (pid_ != 0) kill(-pid_, SIGKILL);
   pid_ = 0;
-  deadline_.Cancel();
-  flush_again_.Cancel();
   watch_.reset();
   socket_.Reset();
+}
+
+void Preloader::GiveUp(const std::string& reason) {
+  say_(absl::StrCat("warning: starting workers without --preload, because ", reason));
+  Kill();
+  deadline_.Cancel();
+  flush_again_.Cancel();
   if (done_) std::exchange(done_, nullptr)({});
 }
 

@@ -38,15 +38,25 @@ class Preloader {
   bool Cancel();
 
  private:
+  void Start();
   void Receive();
   void SendRequest();
   void Flush();
+  void LeaveOut(std::string_view what_it_did);
+  std::string StuckImport() const;
+  void Kill();
   void GiveUp(const std::string& reason);
 
+  EventLoop& loop_;
   const Job& job_;
+  Reaper& reaper_;
+  rlimit open_files_;
   std::function<void(std::string)> say_;
   pid_t pid_ = 0;
   Fd socket_;
+  // The module that the preloaded process is importing, and the modules that made forking unsafe.
+  std::string importing_;
+  std::vector<std::string> left_out_;
   bool ready_ = false;
   std::vector<SpawnOptions> workers_;
   Done done_;

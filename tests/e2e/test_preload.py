@@ -1,5 +1,6 @@
 """--preload: a forked worker must look like a fresh one."""
 
+import json
 import os
 import re
 import signal
@@ -100,18 +101,101 @@ def test_each_generation_reads_the_code_anew_and_ends_like_a_fresh_one(launch, t
             "started threads",
         ),
         ("import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)", "initialised CUDA"),
-        ("import os; os._exit(3)", "the preloaded process died"),
-        ("import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.detach())", "detached"),
-        ("raise OSError('no disk')", "importing heavy raised OSError: no disk"),
+        ("import os; os._exit(3)", "ended the process"),
+        (
+            "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
+            "closed or detached",
+        ),
+        ("raise OSError('no disk')", "raised OSError: no disk"),
     ],
 )
-def test_when_forking_would_be_wrong_it_says_why_and_spawns(launch, tmp_path, module, reason):
-    (tmp_path / "heavy.py").write_text(module)
+def test_a_module_that_makes_forking_wrong_is_named_and_left_out(launch, tmp_path, module, reason):
+    for name, text in {"before": "", "heavy": module, "needy": "import heavy", "after": ""}.items():
+        (tmp_path / f"{name}.py").write_text(text)
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")  # It would only slow this down.
-    (tmp_path / "job.py").write_text("import sys; print('heavy' in sys.modules)")
-    job = launch("--preload=heavy", "job.py", env=stand_in_gpus(1))
-    assert job.expect().out == "False\n"
-    assert reason in job.err.split("starting workers without --preload, because")[1]
+    (tmp_path / "job.py").write_text(
+        "import sys; print(sorted({'before', 'heavy', 'needy', 'after'} & set(sys.modules)))"
+    )
+    job = launch("--preload=before,heavy,needy,after", "job.py", env=stand_in_gpus(1))
+    assert job.expect().out == "['after', 'before']\n"
+    for name in ("heavy", "needy"):
+        assert f"--preload leaves out {name}, because importing it {reason}" in job.err
+    assert "without --preload" not in job.err
+
+
+# Each is a generator that a module makes, and whether fresh workers draw the same numbers from it.
+GENERATORS = {
+    "random.Random()": False,
+    "random.Random(os.urandom(16))": False,
+    "random.Random(secrets.randbits(64))": False,
+    "type('Own', (random.Random,), {})()": False,
+    "copy.deepcopy(random.Random())": False,
+    "borrowed(random.Random())": False,
+    "np.random.default_rng()": False,
+    "np.random.RandomState()": False,
+    "np.random.default_rng().spawn(1)[0]": False,
+    "Spawning(np.random.default_rng())": False,
+    "random.Random(7)": True,
+    "seeded(random.Random())": True,
+    "copy.deepcopy(random.Random(7))": True,
+    "borrowed(random.Random(7))": True,
+    "np.random.default_rng(2**127 + 7)": True,
+    "np.random.RandomState(7)": True,
+    "seeded(np.random.RandomState())": True,
+}
+LIBRARY = f"""
+import copy, os, random, secrets, numpy as np, torch
+def seeded(generator):
+    generator.seed(7)
+    return generator
+def borrowed(generator):
+    state = generator.getstate()
+    seeded(generator).setstate(state)
+    return generator
+class Stores:
+    urandom = os.urandom
+Stores().urandom(1)
+class Spawning:
+    def __init__(self, parent): self.random = lambda: parent.spawn(1)[0].random()
+generators = [{", ".join(GENERATORS)}]
+"""
+SEED_GLOBALS = "random.seed(7); np.random.seed(7); torch.manual_seed(7)\n"
+
+
+@pytest.mark.parametrize(
+    ("to_globals", "globals_agree"),
+    [
+        ("random.random(); np.random.rand(); torch.rand(1)", False),
+        (SEED_GLOBALS, True),
+        (SEED_GLOBALS + "random.seed(); np.random.seed(); torch.seed()", False),
+        (
+            "a, b, c = random.getstate(), np.random.get_state(), torch.get_rng_state()\n"
+            + SEED_GLOBALS
+            + "random.setstate(a); np.random.set_state(b); torch.set_rng_state(c)",
+            False,
+        ),
+    ],
+    ids=["used", "seeded", "seeded anew", "put back"],
+)
+def test_only_generators_with_a_chosen_seed_agree_between_workers(
+    launch, tmp_path, to_globals, globals_agree
+):
+    (tmp_path / "library.py").write_text(LIBRARY + to_globals)
+    (tmp_path / "job.py").write_text("""
+import json, os, random, numpy as np, torch
+from library import generators
+numbers = [g.random() for g in (*generators, random, np.random)] + [torch.rand(2).tolist()]
+os.write(1, f"{json.dumps(numbers)}\\n".encode())
+""")
+    fresh = json.loads(launch("job.py").expect().out)
+    job = launch(*TWO, "--preload=library", "job.py").expect()
+    assert "preload" not in job.err
+    draws = zip(fresh, *map(json.loads, job.out.splitlines()), strict=True)
+    expected = GENERATORS | dict.fromkeys(["random", "numpy", "torch"], globals_agree)
+    distinct = {
+        name: len(set(map(str, three))) for name, three in zip(expected, draws, strict=True)
+    }
+    assert distinct == {name: 1 if agree else 3 for name, agree in expected.items()}
 
 
 @pytest.mark.parametrize("victim", ["keeper", "preloaded process"])
@@ -138,7 +222,7 @@ def test_imports_that_hang_cost_one_generation(launch, tmp_path):
         "--preload", "--hang-timeout", 2, "--startup-timeout", 2, "--max-restarts", 1, "job.py"
     )
     assert job.expect().out == "ran\n"
-    assert "because the imports do not end" in job.err
+    assert "because importing torch does not end" in job.err
 
 
 def test_the_agent_answers_while_the_preloaded_process_is_slow_to_read(launch, port, tmp_path):

@@ -1,9 +1,11 @@
 """Imports the heavy modules once, and forks the workers of every generation.
 
-Usage: ptlaunch_preload.py MODULES (SCRIPT | -m MODULE) ...
+Usage: ptlaunch_preload.py MODULES LEFT_OUT (SCRIPT | -m MODULE) ...
 
-Standard input is a packet socket to the agent. This process sends "ready" or "unsafe REASON". For
-each generation it gets one packet for each worker, with that worker's three streams attached, and
+Standard input is a packet socket to the agent. Before each import, this process sends "importing
+NAME". If the import makes forking unsafe, it sends "unsafe REASON" and exits, and the agent starts
+it again with that name in LEFT_OUT. After the last import it sends "ready". Then, for
+each generation, it gets one packet for each worker, with that worker's three streams attached, and
 then "go"; it answers "pids N ...". Fields are separated by NUL.
 """
 
@@ -27,9 +29,11 @@ import sys
 import threading
 import types
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ptlaunch_stacks
+from ptlaunch_generators import Generators
 
 # torch, and what it imports on the way to a first training step.
 USUAL = (
@@ -52,33 +56,57 @@ class Worker(NamedTuple):
     variables: list[str]
 
 
-def import_modules(extra: list[str]) -> str | None:
-    """Returns why forking would be wrong, if it would."""
+def import_modules(link: socket.socket, extra: list[str], left_out: list[str]) -> Generators:
+    """Ends the process if an import makes forking wrong."""
+
+    def import_each(names: Sequence[str]) -> None:
+        for name in names:
+            if any(f"{name}.".startswith(f"{package}.") for package in left_out):
+                continue
+            link.send(f"importing {name}".encode(errors="replace"))
+            problem = try_import(name, may_be_absent=name not in extra) or fork_problem()
+            if problem:
+                link.send(f"unsafe {problem}"[:1000].encode(errors="replace"))
+                os._exit(0)
+
     # Without this, a module that asks torch.cuda.is_available() would start CUDA.
     check = "PYTORCH_NVML_BASED_CUDA_CHECK"
     ours = check not in os.environ
     os.environ.setdefault(check, "1")
-    for name in (*USUAL, *extra):
-        try:
-            importlib.import_module(name)
-        except (Exception, SystemExit) as error:
-            if name in extra or not isinstance(error, ModuleNotFoundError):
-                return f"importing {name} raised {type(error).__name__}: {error}"
+    generators = Generators()
+    with generators.watching():
+        import_each(USUAL)
+        generators.watch_numpy_and_torch()
+        import_each(extra)
     if ours:
         os.environ.pop(check, None)
+    return generators
+
+
+def try_import(name: str, may_be_absent: bool) -> str | None:
+    try:
+        importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if not (may_be_absent and isinstance(error, ModuleNotFoundError)):
+            return f"raised {type(error).__name__}: {error}"
+    return None
+
+
+def fork_problem() -> str | None:
+    """What the last import did that makes forking wrong, if anything."""
     if not all(map(is_usable, (sys.__stdout__, sys.__stderr__))):
-        return "a preloaded module closed or detached a standard stream"
+        return "closed or detached a standard stream"
     if cuda_has_started():
-        return "a preloaded module initialised CUDA"
+        return "initialised CUDA"
     threads = [thread.name for thread in threading.enumerate()[1:]]
-    if not threads:
+    if not threads and native_threads():
         # Pools that are made for forking, such as OpenBLAS's, end their threads at the first fork.
         child = fork()
         if child == 0:
             os._exit(0)
         os.waitpid(child, 0)
         threads = native_threads()
-    return f"a preloaded module started threads: {', '.join(threads)}" if threads else None
+    return f"started threads: {', '.join(threads)}" if threads else None
 
 
 def is_usable(stream: Any) -> bool:
@@ -184,11 +212,6 @@ def become(worker: Worker) -> None:
         raw = io.FileIO(old.fileno(), "wb", closefd=False)
         raw.name = old.name
         old.__init__(raw, old.encoding, old.errors, "\n", write_through=True)
-    modules: dict[str, Any] = sys.modules
-    if "numpy.random" in modules:
-        modules["numpy.random"].seed()
-    if "torch" in modules:
-        modules["torch"].default_generator.seed()
     importlib.invalidate_caches()
     ptlaunch_stacks.register()
 
@@ -253,8 +276,8 @@ def main() -> None:
     link = socket.socket(fileno=os.dup(0))
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
-    extra = [name for name in sys.argv[1].split(",") if name]
-    del sys.argv[:2]
+    extra, left_out = ([name for name in names.split(",") if name] for names in sys.argv[1:3])
+    del sys.argv[:3]
     folder = first_search_folder(sys.argv)
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = folder
@@ -262,16 +285,15 @@ def main() -> None:
     # Blocked, not ignored, so that the handlers which modules install are kept.
     signal.pthread_sigmask(signal.SIG_BLOCK, SHIELDED)
     gc.disable()
-    problem = import_modules(extra)
-    link.send(b"ready" if problem is None else f"unsafe {problem}"[:1000].encode(errors="replace"))
-    if problem is not None:
-        os._exit(0)
+    generators = import_modules(link, extra, left_out)
+    link.send(b"ready")
     gc.freeze()  # Or each worker's collector would touch, and so copy, every page.
     gc.enable()
 
     worker = serve(link)
     link.close()
     become(worker)
+    generators.refresh()
     if folder in sys.path:  # With $local_rank in the script's name, it differs by worker.
         sys.path[sys.path.index(folder)] = first_search_folder(worker.arguments)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SHIELDED)
