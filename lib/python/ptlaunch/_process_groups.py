@@ -1,30 +1,45 @@
-"""Making PyTorch's process groups, each rank only those that it is in."""
+"""Making PyTorch's process groups, each rank only those that it is in.
+
+`dist.new_group` does not suit that. It names a group after how many groups the rank has made, so
+ranks with different pasts never meet. And if the default group is bound to a device, it splits the
+default communicator, which waits for every rank of the job. So this module names its groups itself,
+and calls the helper that `new_group` ends in.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import os
+import threading
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import HashStore, PrefixStore, Store
-from torch.distributed import ProcessGroup
+from torch.distributed import ProcessGroup, distributed_c10d
 from torch.distributed.rendezvous import rendezvous
 
 from ._native import Error
 
 FAKE = "fake"
 
-# PyTorch names a subgroup after its ranks and the number of live groups, so one that is destroyed and
-# made again would read its predecessor's keys. They therefore live as long as their default group.
-_subgroups: weakref.WeakKeyDictionary[ProcessGroup, dict[object, ProcessGroup]] = (
+_c10d: Any = distributed_c10d  # Its private parts differ between releases.
+_lock = threading.RLock()
+
+# For each default group and list of members, the subgroups by their settings. A subgroup that was
+# destroyed and made again would read its predecessor's keys in the store. Subgroups therefore live
+# as long as their default group.
+_subgroups: weakref.WeakKeyDictionary[ProcessGroup, dict[tuple[int, ...], dict[object, Any]]] = (
     weakref.WeakKeyDictionary()
 )
+# The default groups that bind_default() has bound.
+_bound_here: weakref.WeakSet[ProcessGroup] = weakref.WeakSet()
 
 
 def default_group() -> ProcessGroup:
@@ -49,12 +64,107 @@ def _fresh_store(rank: int, world_size: int, timeout: timedelta) -> Store:
     return PrefixStore(f"ptlaunch/{store.add(f'ptlaunch/inits/{rank}', 1)}", store)
 
 
+@contextlib.contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
+
+
+def _connecting_lazily() -> contextlib.AbstractContextManager[None]:
+    """A gloo group that is made in this block connects two ranks when they first exchange data."""
+    return _variable("TORCH_GLOO_LAZY_INIT", os.environ.get("TORCH_GLOO_LAZY_INIT", "1"))
+
+
+def _gloo_can_connect_lazily() -> bool:
+    return "lazy_init" in (_c10d.ProcessGroupGloo.create_device.__doc__ or "")
+
+
+def _bound_device() -> torch.device | None:
+    return getattr(default_group(), "bound_device_id", None)
+
+
+@contextlib.contextmanager
+def _unbound() -> Iterator[None]:
+    """A group that is made in this block needs only its own members."""
+    with _lock:
+        group, device = default_group(), _bound_device()
+        if device is not None:
+            group.bound_device_id = None
+        try:
+            yield
+        finally:
+            if device is not None:
+                group.bound_device_id = device
+
+
+@functools.cache
+def _hide_binding_from_new_group() -> None:
+    """Keeps the script's own `new_group` calls working as they do on an unbound default group.
+
+    Otherwise a call with `use_local_synchronization=True` would wait for ranks that never make it.
+    """
+    original = _c10d._new_group_with_tag
+
+    @functools.wraps(original)
+    def new_group(*args: Any, **kwargs: Any) -> Any:
+        with _unbound() if dist.group.WORLD in _bound_here else contextlib.nullcontext():
+            return original(*args, **kwargs)
+
+    _c10d._new_group_with_tag = new_group
+
+
+def _make_group(
+    name: str, ranks: Sequence[int], backend: str, store: Store, options: Any, **keywords: Any
+) -> ProcessGroup:
+    place = ranks.index(dist.get_rank())
+    with _unbound():
+        group: ProcessGroup = _c10d._new_process_group_helper(
+            len(ranks), place, list(ranks), dist.Backend(backend), store, name, options, **keywords
+        )[0]
+    _c10d._world.pg_group_ranks[group] = {rank: place for place, rank in enumerate(ranks)}
+    return group
+
+
+class CpuGroup:
+    """A gloo group that has no socket and no thread until it is first asked for."""
+
+    def __init__(self, name: str, ranks: Sequence[int], timeout: timedelta) -> None:
+        self._name, self._ranks, self._timeout = name, ranks, timeout
+        self._group: ProcessGroup | None = None
+        # PyTorch names some groups after the length of pg_names. The placeholder keeps that length
+        # equal on all ranks, whether or not they have used this group.
+        self._placeholder = ProcessGroup(HashStore(), 0, 1)
+        _c10d._world.pg_names[self._placeholder] = name
+
+    def __call__(self) -> ProcessGroup:
+        with _lock:
+            if self._group is None:
+                default_group()  # It raises if there is none.
+                _c10d._world.pg_names.pop(self._placeholder, None)
+                # gloo waits in the store for its peers, which must not hold up the store's other users.
+                store = _c10d._get_default_store().clone()
+                with _connecting_lazily():
+                    self._group = _make_group(
+                        self._name, self._ranks, "gloo", store, None, timeout=self._timeout
+                    )
+            return self._group
+
+
 class Factory:
-    def __init__(self, backend: str, timeout: timedelta, high_priority: bool) -> None:
+    def __init__(
+        self, backend: str, device: torch.device, timeout: timedelta, high_priority: bool
+    ) -> None:
         self.backend = backend
+        self._device = device
         self._timeout = timeout
         self._high_priority = high_priority
-        self._made_together: dict[object, ProcessGroup] = {}
 
     def start_default(self, rank: int, world_size: int, nccl: Mapping[str, int]) -> None:
         if self.backend == FAKE:
@@ -68,14 +178,70 @@ class Factory:
                 "ptlaunch: ignoring NCCL_COMM_ID, which would merge all groups", stacklevel=3
             )
         alone = world_size == 1 or self.backend == FAKE
-        dist.init_process_group(
-            self.backend,
-            store=HashStore() if alone else _fresh_store(rank, world_size, self._timeout),
-            rank=rank,
-            world_size=world_size,
-            timeout=self._timeout,
-            pg_options=self._options(self.backend, nccl),
+        with self._beside_gloo(self.backend), contextlib.ExitStack() as stack:
+            if "nccl" in self.backend:
+                # Recent PyTorch binds the group by itself, to the GPU that this variable names.
+                stack.enter_context(_variable("LOCAL_RANK", str(self._device.index)))
+            dist.init_process_group(
+                self.backend,
+                store=HashStore() if alone else _fresh_store(rank, world_size, self._timeout),
+                rank=rank,
+                world_size=world_size,
+                timeout=self._timeout,
+                pg_options=self._options(self.backend, nccl),
+            )
+
+    def bind_default(self) -> None:
+        """Lets `dist.split_group` split the default group. Every rank calls it.
+
+        Passing `device_id` to `init_process_group` would do that too, but PyTorch would then run
+        all sends and receives on the group one after another, which can deadlock a pipeline.
+        """
+        if "nccl" not in self.backend or not hasattr(dist, "split_group") or _bound_device():
+            return
+        dist.all_reduce(torch.zeros(1, device=self._device))  # It makes the communicator to split.
+        default_group().bound_device_id = self._device
+        _bound_here.add(default_group())
+        _hide_binding_from_new_group()
+
+    def subgroup(self, ranks: Sequence[int], backend: str, nccl: Mapping[str, int]) -> ProcessGroup:
+        def make(name: str) -> ProcessGroup:
+            keywords: dict[str, object] = {"timeout": self._timeout}
+            if "nccl" in backend and _bound_device() and default_group() not in _bound_here:
+                keywords["device_id"] = self._device
+            store, options = _c10d._get_default_store(), self._options(backend, nccl)
+            with self._beside_gloo(backend):
+                return _make_group(name, ranks, backend, store, options, **keywords)
+
+        group: ProcessGroup = self._find_or_make(ranks, (backend, *nccl.items()), make)
+        return group
+
+    def cpu_group(self, ranks: Sequence[int], main: ProcessGroup) -> Callable[[], ProcessGroup]:
+        """A function that returns the group for the CPU tensors of `main`'s members."""
+        if self.backend == FAKE or "gloo" in self.backend:
+            return lambda: main
+        if not _gloo_can_connect_lazily():
+            # Making the group then waits for all members, and not all of them may ever ask for it.
+            group = self.subgroup(ranks, "gloo", {})
+            return lambda: group
+        later: CpuGroup = self._find_or_make(
+            ranks, CpuGroup, lambda name: CpuGroup(name, ranks, self._timeout)
         )
+        return later
+
+    def _find_or_make(self, ranks: Sequence[int], kind: object, make: Callable[[str], Any]) -> Any:
+        # The members of one group have made the same groups for it, so they agree on the name.
+        made = _subgroups.setdefault(default_group(), {}).setdefault(tuple(ranks), {})
+        key = (kind, self._timeout, self._high_priority)
+        if key not in made:
+            members = hashlib.sha256(repr(tuple(ranks)).encode()).hexdigest()[:16]
+            made[key] = make(f"ptlaunch_{members}_{len(made)}")
+        return made[key]
+
+    @staticmethod
+    def _beside_gloo(backend: str) -> contextlib.AbstractContextManager[None]:
+        """In a backend such as "cpu:gloo,cuda:nccl", gloo is the rarely used half."""
+        return _connecting_lazily() if "," in backend else contextlib.nullcontext()
 
     def _options(self, backend: str, nccl: Mapping[str, int]) -> Any:
         if "nccl" not in backend:
@@ -85,45 +251,6 @@ class Factory:
         for name, value in nccl.items():
             setattr(options.config, name, value)
         return options
-
-    def twin_backend(self) -> str:
-        return self.backend if self.backend == FAKE or "gloo" in self.backend else "gloo"
-
-    def members_alone_can_meet(self, parent: ProcessGroup, device: torch.device) -> bool:
-        """They can if all have made equally many groups, since that count goes into the names."""
-        count = len(dist.distributed_c10d._world.pg_names)
-        on_cpu = "gloo" in self.backend or self.backend == FAKE
-        extremes = torch.tensor([count, -count], device="cpu" if on_cpu else device)
-        dist.all_reduce(extremes, dist.ReduceOp.MAX, parent)
-        return int(extremes.sum()) == 0
-
-    def subgroup(
-        self,
-        family: object,
-        ranks: Sequence[int],
-        backend: str,
-        nccl: Mapping[str, int],
-        table: Sequence[Sequence[int]] | None,
-    ) -> ProcessGroup:
-        """One for each family, so that every rank makes the same number.
-
-        With a table of the family's groups, all ranks make all of them together.
-        """
-        # Ranks that make groups together must all make the same, whatever some of them have kept.
-        made = self._made_together if table else _subgroups.setdefault(default_group(), {})
-        key = (family, backend, tuple(nccl.items()), self._timeout, self._high_priority)
-        if key not in made:
-            for members in table or [ranks]:
-                group = dist.new_group(
-                    list(members),
-                    self._timeout,
-                    backend,
-                    self._options(backend, nccl),
-                    use_local_synchronization=table is None,
-                )
-                if members[0] == ranks[0]:
-                    made[key] = group
-        return made[key]
 
 
 def destroy_default() -> None:

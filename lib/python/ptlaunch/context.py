@@ -1,11 +1,12 @@
 from __future__ import annotations
 
+import functools
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -39,7 +40,6 @@ class Context:
         self._groups = {group.name: group for group in groups}
         self._owned = _process_groups.default_group() if owns_default else None
         self._mesh: DeviceMesh | None = None
-        self._streams: Streams | None = None
         self._seed_shift = 0
         self._virtual_stage: int | None = None
 
@@ -153,14 +153,35 @@ class Context:
         """Starts both streams afresh, for Python, NumPy and torch. The data stream is then active."""
         if base is not None:
             self._seed_shift += base - self.data_seed
-        self._streams = Streams(self.device, self.tensor_seed)
-        self._streams.seed_active(self.data_seed)
+        self._streams.seed(self.data_seed, self.tensor_seed)
+
+    @functools.cached_property
+    def _streams(self) -> Streams:
+        return Streams(self.device, self.tensor_seed)
 
     def tensor_rng(self) -> AbstractContextManager[None]:
-        """Within this block, random numbers differ by tp rank and stage, but not by replica."""
-        if self._streams is None:
-            self._streams = Streams(self.device, self.tensor_seed)
+        """Within this block, random numbers differ by tp rank and stage, but not by replica.
+
+        To recompute such a block in the backward pass, use `checkpoint()` below.
+        """
         return self._streams.tensor()
+
+    def checkpoint(
+        self, function: Callable[..., Any], *args: Any, use_reentrant: bool = False, **kwargs: Any
+    ) -> Any:
+        """As `torch.utils.checkpoint.checkpoint`, but the recomputation replays both streams."""
+        from torch.utils.checkpoint import checkpoint
+
+        replaying = self._streams.replaying(function)
+        return checkpoint(replaying, *args, use_reentrant=use_reentrant, **kwargs)
+
+    def get_rng_state(self) -> dict[str, Any]:
+        """This rank's states of both streams, in a form that `torch.save` and `torch.load` keep."""
+        return self._streams.state()
+
+    def set_rng_state(self, state: Mapping[str, Any]) -> None:
+        """Puts both streams back to what `get_rng_state()` returned."""
+        self._streams.restore(state)
 
     def heartbeat(self) -> None:
         """Tells --hang-timeout of progress. Once any worker has called it, output no longer counts."""
@@ -200,29 +221,16 @@ def _existing_world(group: ProcessGroup | None) -> tuple[dict[str, int], list[in
     return {}, None
 
 
-def _connect(
-    groups: list[Group], factory: _process_groups.Factory, parent: ProcessGroup, together: bool
-) -> None:
-    """Gives each group its process groups. Names that divide the ranks alike share them."""
+def _connect(groups: list[Group], factory: _process_groups.Factory, parent: ProcessGroup) -> None:
+    """Gives each group its process groups. Groups with the same members share them."""
     world = groups[0]
     for group in groups:
         ranks, nccl = group.ranks, group.nccl_options
-        table = None
-        if together:
-            table = [ranks] * world.size
-            dist.all_gather_object(table, ranks, parent)
-            table = [members for rank, members in enumerate(table) if members[0] == rank]
-        # Equal on all members, and equal for two names on one rank only if it is on every rank.
-        family = tuple(ranks)
         if group.size == world.size and nccl == world.nccl_options:
             main = parent
         else:
-            main = factory.subgroup(family, ranks, factory.backend, nccl, table)
-        twin = factory.twin_backend()
-        group._torch = (
-            main,
-            main if twin == factory.backend else factory.subgroup(family, ranks, twin, {}, table),
-        )
+            main = factory.subgroup(ranks, factory.backend, nccl)
+        group._torch = (main, factory.cpu_group(ranks, main))
 
 
 def init(
@@ -306,19 +314,15 @@ def init(
     if "nccl" in backend and not (chosen.type == "cuda" and dist.is_nccl_available()):
         raise Error(f"nccl needs a GPU and a PyTorch that has NCCL, but this rank is on {chosen}")
     factory = _process_groups.Factory(
-        backend, timedelta(seconds=handle.real("timeout")), high_priority_stream
+        backend, chosen, timedelta(seconds=handle.real("timeout")), high_priority_stream
     )
     if not reuse:
         factory.start_default(
             handle.number("rank"), handle.number("world_size"), groups[0].nccl_options
         )
-    parent = group or _process_groups.default_group()
-    together = reuse and not factory.members_alone_can_meet(parent, chosen)
-    if together and parent.size() < dist.get_world_size():
-        raise Error(
-            "the group's members have made different numbers of process groups, so PyTorch cannot divide it; call init() earlier"
-        )
-    _connect(groups, factory, parent, together)
+    _connect(groups, factory, group or _process_groups.default_group())
+    if not reuse:
+        factory.bind_default()
 
     context = Context(handle, chosen, backend, groups, owns_default=not reuse)
     if handle.number("has_seed"):

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
@@ -20,7 +21,8 @@ class Group:
         self._handle = handle
         self._index = index
         self._global_ranks = global_ranks  # Within a caller's group, what its ranks stand for.
-        self._torch: tuple[ProcessGroup, ProcessGroup] | None = None
+        # The process group, and a function that returns the one for CPU tensors.
+        self._torch: tuple[ProcessGroup, Callable[[], ProcessGroup]] | None = None
         self.name: str = _native.call("group_name", self._pointer).decode()
 
     def __repr__(self) -> str:
@@ -77,7 +79,7 @@ class Group:
         }
         return {name: value for name, value in values.items() if value >= 0}
 
-    def _both(self) -> tuple[ProcessGroup, ProcessGroup]:
+    def _both(self) -> tuple[ProcessGroup, Callable[[], ProcessGroup]]:
         if self._torch is None:
             raise Error("this context was destroyed; call ptlaunch.init() for a new one")
         return self._torch
@@ -88,8 +90,8 @@ class Group:
 
     @property
     def cpu_group(self) -> ProcessGroup:
-        """The same ranks on gloo. If the backend is gloo, this is `process_group`."""
-        return self._both()[1]
+        """The same ranks on gloo, connected on first use. On gloo this is `process_group`."""
+        return self._both()[1]()
 
     def group_for(self, tensor: torch.Tensor) -> ProcessGroup:
         return self.cpu_group if tensor.is_cpu else self.process_group
