@@ -5,21 +5,25 @@ import os
 import random
 import sys
 
-import numpy as np
 import torch
 from torch.distributed.tensor import Shard, distribute_tensor
 
 import ptlaunch
 from ptlaunch import mics
 
+try:
+    import numpy as np
+except ImportError:  # The GPU suite needs nothing beside PyTorch.
+    np = None
+
 
 def draw():
-    return [random.random(), np.random.rand(), torch.rand(1).item()]
+    return [random.random(), np and np.random.rand(), torch.rand(1).item()]
 
 
 def seeded(seed):
     number = torch.rand(1, generator=torch.Generator().manual_seed(seed)).item()
-    return [random.Random(seed).random(), np.random.RandomState(seed).rand(), number]
+    return [random.Random(seed).random(), np and np.random.RandomState(seed).rand(), number]
 
 
 def check(ctx, plan):

@@ -117,6 +117,7 @@ void AfterAStall(const Context& ctx, const std::function<void(const Group&, floa
   world.Barrier();
   if (ctx.rank() == 1) pause();
   next(world, data.get());
+  ctx.Synchronize();
 }
 
 // The small all-reduce sticks on the GPU. The large one needs another algorithm, so its call blocks
@@ -134,6 +135,7 @@ void AbortWhileStalled(const Context& ctx) {
       std::println(stderr, "Abort returned");
     });
     SmallThenLarge(world, data);
+    ctx.Synchronize();
   });
 }
 
