@@ -1,4 +1,4 @@
-// The imaginary machine that all stand-ins describe. README.md lists the variables that shape it.
+// The imaginary machine that all stand-ins describe. docs/gpu-testing.md lists its variables.
 #ifndef PTLAUNCH_TESTS_STANDINS_MACHINE_H_
 #define PTLAUNCH_TESTS_STANDINS_MACHINE_H_
 

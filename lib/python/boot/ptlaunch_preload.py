@@ -4,9 +4,9 @@ Usage: ptlaunch_preload.py MODULES LEFT_OUT (SCRIPT | -m MODULE) ...
 
 Standard input is a packet socket to the agent. Before each import, this process sends "importing
 NAME". If the import makes forking unsafe, it sends "unsafe REASON" and exits, and the agent starts
-it again with that name in LEFT_OUT. After the last import it sends "ready". Then, for
-each generation, it gets one packet for each worker, with that worker's three streams attached, and
-then "go"; it answers "pids N ...". Fields are separated by NUL.
+it again with that name in LEFT_OUT. After the last import it sends "ready". For each generation it
+then gets one packet for each worker, with that worker's three streams attached, and then "go". It
+answers "pids N ...". Fields are separated by NUL.
 """
 
 from __future__ import annotations
