@@ -117,9 +117,10 @@ void CheckTransport(const NcclLog& log, Findings& findings) {
   const std::vector<std::string> lines = log.Lines();
   const std::string local = Matches(lines, " via (P2P|SHM)/");
   findings.Collect(kOk, "within hosts", local.empty() ? "" : "NCCL uses " + local);
+  // Ranks of one host use the network too if NCCL_HOSTID sets them apart.
+  const int own_network_links = Matches(lines, " via (NET)/").empty() ? 0 : 1;
   const bool uses_network =
-      std::ranges::contains(
-          findings.world().HostAllGather<char>(!Matches(lines, " via (NET)/").empty()), 1) ||
+      std::ranges::contains(findings.world().HostAllGather(own_network_links), 1) ||
       std::ranges::count(findings.hosts(), findings.hosts().front()) < findings.world().size();
   if (uses_network) CheckNetworkChoice(Matches(lines, "NCCL INFO Using network (.+)"), findings);
 }
