@@ -39,3 +39,10 @@ def test_torch_2_1_restarts_on_two_nodes(launch, port):
     flags = ["--max-restarts", 1, WORKERS / "all_reduce.py"]
     for node in [launch(*static(port, 2, rank), *flags, env=env) for rank in (0, 1)]:
         assert "restarts 1, agent store False, torch 2.1." in node.expect().out
+
+
+def test_torch_2_1_gets_its_groups_from_init(launch):
+    env = {"PYTHON_EXEC": tool("PTLAUNCH_OLD_TORCH_PREFIX", "python")}
+    example = [TRAIN.with_name("train_tp_dp.py"), "--steps", 20]
+    job = launch("--store", "worker", "--nproc-per-node", 4, "--tp", 2, *example, env=env)
+    assert "step  20  loss 0.1617" in job.expect().out

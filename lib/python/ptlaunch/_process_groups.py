@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import threading
 import warnings
@@ -123,10 +124,13 @@ def _hide_binding_from_new_group() -> None:
 def _make_group(
     name: str, ranks: Sequence[int], backend: str, store: Store, options: Any, **keywords: Any
 ) -> ProcessGroup:
+    helper = _c10d._new_process_group_helper
+    renamed = "backend_options" in inspect.signature(helper).parameters
+    keywords |= {"group_name": name, "backend_options" if renamed else "pg_options": options}
     place = ranks.index(dist.get_rank())
     with _unbound():
-        group: ProcessGroup = _c10d._new_process_group_helper(
-            len(ranks), place, list(ranks), dist.Backend(backend), store, name, options, **keywords
+        group: ProcessGroup = helper(
+            len(ranks), place, list(ranks), dist.Backend(backend), store, **keywords
         )[0]
     _c10d._world.pg_group_ranks[group] = {rank: place for place, rank in enumerate(ranks)}
     return group
