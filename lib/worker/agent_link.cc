@@ -46,12 +46,13 @@ class Connection {
     }
   }
 
-  wire::Reply Receive(Clock::time_point deadline) const {
+  wire::Reply Receive(Clock::time_point deadline, const std::function<void()>& check) const {
     std::string data;
     while (!wire::Body(data)) {
       if (Clock::now() >= deadline) return {"timed out, with no word from the coordinator"};
+      check();
       pollfd readable{.fd = fd_, .events = POLLIN};
-      if (poll(&readable, 1, 1000) <= 0) continue;
+      if (poll(&readable, 1, 100) <= 0) continue;
       std::array<char, 65536> chunk{};
       const ssize_t size = read(fd_, chunk.data(), chunk.size());
       if (size == 0) return {"the launcher closed the connection"};
@@ -85,7 +86,8 @@ void SendHeartbeat(const Settings& settings) {
 }
 
 std::vector<std::string> Exchange(const Settings& settings, const topology::Group& group,
-                                  std::string purpose, std::string payload) {
+                                  std::string purpose, std::string payload,
+                                  const Patience& patience) {
   const auto error = [&](std::string_view text) {
     return Error(std::format("{} on group {}: {}", purpose, group.name(), text));
   };
@@ -97,14 +99,15 @@ std::vector<std::string> Exchange(const Settings& settings, const topology::Grou
   if (settings.socket.empty() || settings.own_world)
     throw error("this needs the coordinator; start the program with ptlaunch");
 
+  const std::chrono::milliseconds timeout = patience.time_left.value_or(settings.timeout);
   const Connection connection;
   connection.Send(settings.socket, {.rank = settings.rank,
                                     .group = group.name(),
                                     .axes = group.axes(),
                                     .purpose = purpose,
-                                    .timeout_ms = static_cast<int>(settings.timeout.count()),
+                                    .timeout_ms = static_cast<int>(timeout.count()),
                                     .payload = std::move(payload)});
-  wire::Reply reply = connection.Receive(Clock::now() + settings.timeout + kSlack);
+  wire::Reply reply = connection.Receive(Clock::now() + timeout + kSlack, patience.check);
   if (!reply.error.empty()) throw error(reply.error);
   std::vector<std::string> payloads(group.size());
   for (auto& [place, data] : reply.payloads) payloads.at(place) = std::move(data);

@@ -13,7 +13,7 @@
 namespace ptlaunch::worker {
 
 // One NCCL communicator. Aborting a communicator frees it, so NCCL forbids that while another
-// thread is inside a call on it. This class makes an end wait for such a call.
+// thread is inside a call on it. So End() waits until no thread is inside Use().
 class Communicator {
  public:
   enum class Ending : uint8_t { kDestroy, kAbort };

@@ -1,5 +1,6 @@
 #include "lib/worker/communicators.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <format>
@@ -9,14 +10,13 @@
 #include <utility>
 #include <vector>
 
-#include "lib/worker/agent_link.h"
-
 namespace ptlaunch::worker {
 namespace {
 
 using topology::Group;
 
-// ncclCommAbort waits for the GPU, where a communicator that cannot be aborted may be stuck.
+// ncclCommAbort waits for the stream, and the stream may be stuck behind a communicator that cannot
+// be aborted. So Abort() stops waiting for NCCL after this long.
 constexpr auto kAbortPatience = std::chrono::seconds(3);
 
 // The communicator blocks, as code that is handed one expects: a non-blocking one answers any call
@@ -34,7 +34,7 @@ ncclConfig_t MakeConfig(const NcclOptions& options) {
 
 }  // namespace
 
-ncclUniqueId ShareUniqueId(const Settings& settings, const Group& group) {
+ncclUniqueId ShareUniqueId(const Settings& settings, const Group& group, const Patience& patience) {
   std::string purpose;
   ncclUniqueId id{};
   try {
@@ -44,7 +44,7 @@ ncclUniqueId ShareUniqueId(const Settings& settings, const Group& group) {
   } catch (const Error& error) {
     // The others would otherwise wait for this rank until their deadline.
     try {
-      Exchange(settings, group, "a unique ID, but its NCCL does not work", "");
+      Exchange(settings, group, "a unique ID, but its NCCL does not work", "", patience);
     } catch (const Error&) {
       throw Error(error);
     }
@@ -52,7 +52,7 @@ ncclUniqueId ShareUniqueId(const Settings& settings, const Group& group) {
   }
   const std::string own =
       group.IsFirst(settings.rank) ? std::string(id.internal, sizeof(id.internal)) : "";
-  Exchange(settings, group, purpose, own).front().copy(id.internal, sizeof(id.internal));
+  Exchange(settings, group, purpose, own, patience).front().copy(id.internal, sizeof(id.internal));
   return id;
 }
 
@@ -69,7 +69,10 @@ std::shared_ptr<Communicator> Communicators::FindOrMake(const Group& group, Dead
   if (const auto found = by_group_.find(group.name()); found != by_group_.end())
     return found->second;
   lock.unlock();
-  const ncclUniqueId id = ShareUniqueId(settings_, group);
+  // In tenths of a second, because the message of a timeout quotes it.
+  using Tenths = std::chrono::duration<int64_t, std::deci>;
+  const Tenths left = std::max(Tenths(1), std::chrono::ceil<Tenths>(deadline - Clock::now()));
+  const ncclUniqueId id = ShareUniqueId(settings_, group, {left, [this] { ThrowIfAborted(); }});
   auto made = std::make_shared<Communicator>(Nccl::Load(settings_.python));
   lock.lock();
   by_group_[group.name()] = made;
@@ -224,7 +227,8 @@ void Communicators::EndAll(Communicator::Ending ending, Deadline deadline) {
   lock.unlock();
   std::vector<std::future<void>> ends;
   for (const auto& [group, communicator] : communicators) {
-    // Its future is ready once the promise is dropped: at the end, or when that end is stuck.
+    // Dropping the promise ends the wait below. That happens when NCCL has returned, or as soon as
+    // the communicator turns out to have a thread stuck inside it.
     auto worth_waiting = std::make_shared<std::promise<void>>();
     ends.push_back(worth_waiting->get_future());
     CallOnNewThread(device_.Selecting([=, worth_waiting = std::move(worth_waiting)]() mutable {

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <string>
 
+#include "lib/worker/agent_link.h"
 #include "lib/worker/call_thread.h"
 #include "lib/worker/communicator.h"
 #include "lib/worker/device.h"
@@ -19,7 +20,8 @@
 namespace ptlaunch::worker {
 
 // A fresh ID, made by the group's first rank. Every member calls it. It needs no GPU.
-ncclUniqueId ShareUniqueId(const Settings& settings, const topology::Group& group);
+ncclUniqueId ShareUniqueId(const Settings& settings, const topology::Group& group,
+                           const Patience& patience = {});
 
 // For one thread at a time, except Abort(). Collectives are queued on the device's stream.
 //

@@ -109,8 +109,16 @@ def test_a_call_ends_at_its_deadline_when_a_peer_stalls_after_the_first(launch, 
     assert "NCCL forbids" not in err
 
 
-def test_abort_returns_and_fails_a_call_that_is_stuck_in_nccl(launch):
-    err = launch(*TWO, *NATIVE, "stalled-abort", env=stand_in_gpus(2)).expect(1).err
+def test_the_steps_of_one_call_share_its_deadline(launch):
+    flags = ["--nproc-per-node", 4, "--mics-shard-size", 2]
+    err = launch(*flags, *NATIVE, "late", "timeout=6", env=stand_in_gpus(4)).expect(1).err
+    waits = re.findall(r"on group mics_replicate: timed out after (\S+) s", err)
+    assert float(waits[0]) < 6
+
+
+@pytest.mark.parametrize("scenario", ["stalled-abort", "alone-abort"])
+def test_abort_returns_and_fails_a_call_that_is_stuck(launch, scenario):
+    err = launch(*TWO, *NATIVE, scenario, env=stand_in_gpus(2)).expect(1).err
     assert "Abort returned\nthe communicators were aborted: the program asked for it" in err
     assert "NCCL forbids" not in err
 

@@ -127,13 +127,17 @@ void SmallThenLarge(const Group& world, float* data) {
   world.AllReduce(data, kLarge);
 }
 
+std::jthread AbortSoon(const Context& ctx) {
+  return std::jthread([&ctx] {
+    sleep(1);
+    ctx.Abort();
+    std::println(stderr, "Abort returned");
+  });
+}
+
 void AbortWhileStalled(const Context& ctx) {
   AfterAStall(ctx, [&](const Group& world, float* data) {
-    const std::jthread other([&ctx] {
-      sleep(1);
-      ctx.Abort();
-      std::println(stderr, "Abort returned");
-    });
+    const std::jthread other = AbortSoon(ctx);
     SmallThenLarge(world, data);
     ctx.Synchronize();
   });
@@ -148,6 +152,21 @@ void StallTwoGroups(const Context& ctx) {
     ctx.group("dp").AllReduce(other.get(), 1);
     world.AllReduce(data, kLarge);
   });
+}
+
+// Rank 1 never asks for the communicator's ID.
+void AbortWhileAlone(const Context& ctx) {
+  if (ctx.rank() == 1) pause();
+  const std::jthread other = AbortSoon(ctx);
+  ctx.group("world").nccl_comm();
+}
+
+// The call's first communicator takes 2 s to make, and a member of its second one never comes.
+void LateThenAbsent(const Context& ctx) {
+  const auto data = ctx.Allocate<float>(2);
+  if (ctx.rank() > 1) pause();
+  if (ctx.rank() == 1) sleep(2);
+  ctx.MicsReduceGradients(data.get(), data.get(), 1);
 }
 
 void FillTheQueue(const Group& world, float* data) {
@@ -170,6 +189,8 @@ std::map<std::string, std::function<void(const Context&)>> Scenarios() {
       {"stalled-abort", AbortWhileStalled},
       {"stalled-twice", StallTwoGroups},
       {"stalled-queue", std::bind_back(AfterAStall, FillTheQueue)},
+      {"alone-abort", AbortWhileAlone},
+      {"late", LateThenAbsent},
       {"left", Left},
       {"aborted",
        [](const Context& ctx) {

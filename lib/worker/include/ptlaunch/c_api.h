@@ -125,7 +125,8 @@ size_t ptlaunch_memory_budget(const ptlaunch_context* context);
 /* A stream of the highest priority. It does not wait for the default stream. */
 ptlaunch_status ptlaunch_stream(ptlaunch_context* context, struct CUstream_st** stream);
 ptlaunch_status ptlaunch_allocate(ptlaunch_context* context, size_t size, void** memory);
-/* Waits for the stream first. It fails, and frees nothing, if work is stuck that could use it. */
+/* Waits for the stream first. If stuck work could still use the memory, the call fails and the
+ * memory stays allocated. */
 ptlaunch_status ptlaunch_free(ptlaunch_context* context, void* memory);
 /* Between host and device memory, either way, after the stream's work. It returns when it is done.
  */
