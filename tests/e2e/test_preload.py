@@ -135,6 +135,16 @@ GENERATORS = {
     "np.random.RandomState()": False,
     "np.random.default_rng().spawn(1)[0]": False,
     "Spawning(np.random.default_rng())": False,
+    "random.Random(secrets.randbelow(2**62))": False,
+    "random.Random(time.time())": False,
+    "np.random.default_rng(time.time_ns())": False,
+    "used(np.random.RandomState())": False,
+    "used(np.random.Generator(np.random.PCG64().jumped()))": False,
+    "copy.deepcopy(np.random.default_rng())": False,
+    "np.random.Generator(np.random.PCG64(7).jumped())": True,
+    "np.random.Generator(np.random.Philox(7).jumped())": True,
+    "copy.deepcopy(np.random.default_rng(7))": True,
+    "copy.deepcopy(np.random.RandomState(7))": True,
     "random.Random(7)": True,
     "seeded(random.Random())": True,
     "copy.deepcopy(random.Random(7))": True,
@@ -144,7 +154,10 @@ GENERATORS = {
     "seeded(np.random.RandomState())": True,
 }
 LIBRARY = f"""
-import copy, os, random, secrets, numpy as np, torch
+import copy, os, random, secrets, time, numpy as np, torch
+def used(generator):
+    generator.random(5000)
+    return generator
 def seeded(generator):
     generator.seed(7)
     return generator
@@ -155,6 +168,7 @@ def borrowed(generator):
 class Stores:
     urandom = os.urandom
 Stores().urandom(1)
+os.getpid = patched = lambda original=os.getpid: original()
 class Spawning:
     def __init__(self, parent): self.random = lambda: parent.spawn(1)[0].random()
 generators = [{", ".join(GENERATORS)}]
@@ -169,13 +183,18 @@ SEED_GLOBALS = "random.seed(7); np.random.seed(7); torch.manual_seed(7)\n"
         (SEED_GLOBALS, True),
         (SEED_GLOBALS + "random.seed(); np.random.seed(); torch.seed()", False),
         (
+            "random.seed(time.time()); np.random.seed(secrets.randbits(32))\n"
+            "torch.manual_seed(int.from_bytes(os.urandom(4)))",
+            False,
+        ),
+        (
             "a, b, c = random.getstate(), np.random.get_state(), torch.get_rng_state()\n"
             + SEED_GLOBALS
             + "random.setstate(a); np.random.set_state(b); torch.set_rng_state(c)",
             False,
         ),
     ],
-    ids=["used", "seeded", "seeded anew", "put back"],
+    ids=["used", "seeded", "seeded anew", "varying seeds", "put back"],
 )
 def test_only_generators_with_a_chosen_seed_agree_between_workers(
     launch, tmp_path, to_globals, globals_agree
@@ -183,7 +202,8 @@ def test_only_generators_with_a_chosen_seed_agree_between_workers(
     (tmp_path / "library.py").write_text(LIBRARY + to_globals)
     (tmp_path / "job.py").write_text("""
 import json, os, random, numpy as np, torch
-from library import generators
+from library import generators, patched
+assert os.getpid is patched
 numbers = [g.random() for g in (*generators, random, np.random)] + [torch.rand(2).tolist()]
 os.write(1, f"{json.dumps(numbers)}\\n".encode())
 """)
@@ -196,6 +216,21 @@ os.write(1, f"{json.dumps(numbers)}\\n".encode())
         name: len(set(map(str, three))) for name, three in zip(expected, draws, strict=True)
     }
     assert distinct == {name: 1 if agree else 3 for name, agree in expected.items()}
+
+
+def test_a_seed_from_the_process_id_varies_and_an_equal_chosen_seed_does_not(launch, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
+    (tmp_path / "library.py").write_text("""
+import os, random
+pair = random.Random(os.getpid()), random.Random(int(str(os.getpid())))
+""")
+    (tmp_path / "job.py").write_text(
+        "import os, library\nos.write(1, b'%r %r\\n' % tuple(g.random() for g in library.pair))"
+    )
+    first, second = map(
+        str.split, launch(*TWO, "--preload=library", "job.py").expect().out.splitlines()
+    )
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False, True]
 
 
 @pytest.mark.parametrize("victim", ["keeper", "preloaded process"])
