@@ -175,7 +175,12 @@ def test_llama_rules_give_parts_whose_outputs_sum_to_the_whole(names):
 
 def test_llama_rules_refuse_fused_weights_and_keep_the_rest_whole():
     weight = torch.ones(4, 4)
-    for name in ("lm_head.weight", "model.embed_tokens.weight", "q_proj.lora_A.weight"):
+    for name in (
+        "lm_head.weight",
+        "model.embed_tokens.weight",
+        "q_proj.lora_A.weight",
+        "audio_proj.weight",
+    ):
         assert (
             tensor_parallel.slice_weight(name, weight, HALVES[0], tensor_parallel.LLAMA) is weight
         )

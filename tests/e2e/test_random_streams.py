@@ -78,6 +78,24 @@ def test_pytorchs_checkpoint_is_refused_with_the_remedy(ctx, reentrant):
 
 
 @BOTH_KINDS
+def test_a_block_that_sets_the_streams_itself_excuses_no_other_block(ctx, reentrant):
+    def dropping(x, prepare):
+        prepare()
+        with ctx.tensor_rng():
+            return dropout(x, 0.5)
+
+    state = ctx.get_rng_state()
+    for prepare in (lambda: ctx.seed(5), lambda: ctx.set_rng_state(state)):
+        x = torch.ones(64, requires_grad=True)
+        y = checkpoint(dropping, x, prepare, use_reentrant=reentrant)
+        y.sum().backward()
+        assert x.grad.equal(y)
+        careless = checkpoint(dropping, x, lambda: None, use_reentrant=reentrant)
+        with pytest.raises(ptlaunch.Error):
+            checkpoint(dropping, careless, prepare, use_reentrant=reentrant).sum().backward()
+
+
+@BOTH_KINDS
 @pytest.mark.filterwarnings("error")
 def test_what_recomputes_no_draw_is_not_refused(ctx, reentrant):
     def noisy(gradient):
@@ -135,7 +153,7 @@ def test_both_streams_survive_torch_save(ctx):
     [
         (lambda state: torch.get_rng_state(), "needs what get_rng_state"),
         (lambda state: state | {"version": 2}, "has version 2"),
-        (lambda state: state | {"tensor": {}}, "nothing for cpu, numpy, python"),
+        (lambda state: state | {"tensor": None}, "nothing for cpu, numpy, python"),
         (lambda state: state | {"tensor": state["data"] | {"cpu": torch.ones(1)}}, "damaged"),
     ],
 )

@@ -26,9 +26,15 @@ def test_process_groups(launch, torch, scenario):
     run_scenarios(launch, torch, scenario)
 
 
-def test_binding_the_world_leaves_new_group_as_it_was(launch, oldest):
-    """The newest PyTorch binds every world itself, and cannot run this scenario with any launcher."""
-    run_scenarios(launch, oldest, "some_ranks_alone_can_make_a_group_after_init")
+def test_binding_and_late_connections_take_nothing_away(launch, oldest):
+    """The newest PyTorch binds every world itself, which rules out the first two in any script."""
+    run_scenarios(
+        launch,
+        oldest,
+        "some_ranks_alone_can_make_a_group_after_init",
+        "ranks_may_share_gpus_across_groups",
+        "a_send_need_not_wait_if_gloo_connects_at_once",
+    )
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,26 @@ def some_ranks_alone_can_make_a_group_after_init():
         if RANK in (1, 2):
             assert total(dist.new_group([1, 2], use_local_synchronization=True)) == 6
         assert total() == 15
+    with ptlaunch.init():
+        if RANK < 2:
+            assert total(dist.DeviceMesh("cuda", [0, 1]).get_group()) == 3
+        assert total() == 15
+
+
+def ranks_may_share_gpus_across_groups():
+    with ptlaunch.init(device=RANK % 2, tp=2) as ctx:
+        assert total(ctx.group("tp").process_group) == 3 << RANK // 2 * 2
+        ctx.group("world").barrier()
+
+
+def a_send_need_not_wait_if_gloo_connects_at_once():
+    os.environ["TORCH_GLOO_LAZY_INIT"] = "0"
+    with ptlaunch.init(tp=2) as ctx:
+        tp, number = ctx.group("tp"), torch.tensor([RANK])
+        sending = dist.isend(number, tp.next_rank, tp.cpu_group) if tp.is_first else None
+        assert total() == 15
+        (sending or dist.irecv(number, tp.prev_rank, tp.cpu_group)).wait()
+        assert number.item() == tp.ranks[0]
 
 
 def part_of_a_bound_world_can_be_divided():

@@ -1,9 +1,9 @@
 """Making PyTorch's process groups, each rank only those that it is in.
 
-`dist.new_group` does not suit that. It names a group after how many groups the rank has made, so
-ranks with different pasts never meet. And if the default group is bound to a device, it splits the
-default communicator, which waits for every rank of the job. So this module names its groups itself,
-and calls the helper that `new_group` ends in.
+`dist.new_group` can wait for ranks outside the new group, in two ways. It names a group after how
+many groups the rank has made, so members that have made different numbers never meet. And if the
+default group is bound to a device, it splits the default communicator, which takes every rank of the
+job. So this module names its groups itself, and calls the private helper that `new_group` uses.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import functools
 import hashlib
 import inspect
 import os
+import socket
 import threading
 import warnings
 import weakref
@@ -52,7 +53,7 @@ def default_group() -> ProcessGroup:
 
 @functools.cache
 def _job_store(rank: int, world_size: int, address: str, port: str, timeout: timedelta) -> Any:
-    """Kept, because where rank 0 serves the store, other ranks may still be reading it."""
+    """Rank 0 may serve the store while other ranks still read it, so the store is never dropped."""
     if not address or not port:
         raise Error(f"WORLD_SIZE is {world_size}, but MASTER_ADDR or MASTER_PORT is not set")
     return next(rendezvous("env://", rank, world_size, timeout=timeout))[0]
@@ -84,6 +85,8 @@ def _connecting_lazily() -> contextlib.AbstractContextManager[None]:
 
 
 def _gloo_can_connect_lazily() -> bool:
+    if os.environ.get("TORCH_GLOO_LAZY_INIT") == "0":
+        return False
     return "lazy_init" in (_c10d.ProcessGroupGloo.create_device.__doc__ or "")
 
 
@@ -106,19 +109,38 @@ def _unbound() -> Iterator[None]:
 
 
 @functools.cache
-def _hide_binding_from_new_group() -> None:
-    """Keeps the script's own `new_group` calls working as they do on an unbound default group.
+def _hide_binding() -> None:
+    """Keeps the script's own `new_group` and `DeviceMesh` as they are on an unbound default group.
 
-    Otherwise a call with `use_local_synchronization=True` would wait for ranks that never make it.
+    Otherwise a group or a mesh that only its members make would wait for all other ranks.
     """
-    original = _c10d._new_group_with_tag
 
-    @functools.wraps(original)
-    def new_group(*args: Any, **kwargs: Any) -> Any:
-        with _unbound() if dist.group.WORLD in _bound_here else contextlib.nullcontext():
-            return original(*args, **kwargs)
+    def hiding(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with _unbound() if dist.group.WORLD in _bound_here else contextlib.nullcontext():
+                return original(*args, **kwargs)
 
-    _c10d._new_group_with_tag = new_group
+        return wrapper
+
+    _c10d._new_group_with_tag = hiding(_c10d._new_group_with_tag)
+    mesh: Any = dist.device_mesh.DeviceMesh
+    is_static = isinstance(vars(mesh)["_init_process_groups"], staticmethod)
+    wrapped = hiding(mesh._init_process_groups)
+    mesh._init_process_groups = staticmethod(wrapped) if is_static else wrapped
+
+
+def _ranks_share_a_gpu(device: torch.device) -> bool:
+    """Every rank calls it, and all get the same answer."""
+    store = PrefixStore("gpus", _c10d._get_default_store())
+    host = os.environ.get("NCCL_HOSTID", socket.gethostname())
+    uuid = getattr(torch.cuda.get_device_properties(device), "uuid", "")
+    gpu = f"{host}/{uuid}/{os.environ.get('CUDA_VISIBLE_DEVICES')}/{device.index}"
+    if store.add(gpu, 1) > 1:
+        store.add("shared", 1)
+    if store.add("arrived", 1) == dist.get_world_size():
+        store.set("answer", str(store.add("shared", 0)))
+    return store.get("answer") != b"0"
 
 
 def _make_group(
@@ -203,10 +225,12 @@ class Factory:
         """
         if "nccl" not in self.backend or not hasattr(dist, "split_group") or _bound_device():
             return
+        if _ranks_share_a_gpu(self._device):  # NCCL would refuse the default group, but not others.
+            return
         dist.all_reduce(torch.zeros(1, device=self._device))  # It makes the communicator to split.
         default_group().bound_device_id = self._device
         _bound_here.add(default_group())
-        _hide_binding_from_new_group()
+        _hide_binding()
 
     def subgroup(self, ranks: Sequence[int], backend: str, nccl: Mapping[str, int]) -> ProcessGroup:
         def make(name: str) -> ProcessGroup:
@@ -234,7 +258,7 @@ class Factory:
         return later
 
     def _find_or_make(self, ranks: Sequence[int], kind: object, make: Callable[[str], Any]) -> Any:
-        # The members of one group have made the same groups for it, so they agree on the name.
+        # Each of these ranks has made the same groups over these ranks, so all count to the same name.
         made = _subgroups.setdefault(default_group(), {}).setdefault(tuple(ranks), {})
         key = (kind, self._timeout, self._high_priority)
         if key not in made:

@@ -67,9 +67,13 @@ def _portable(state: Any) -> Any:
     return tuple(state.tolist()) if hasattr(state, "shape") else state
 
 
-def _backward_pass() -> int:
-    """The number of the backward pass that this thread is running, or -1."""
-    return int(torch._C._current_graph_task_id())
+def _backward_step() -> tuple[int, int] | None:
+    """The backward pass that this thread is running, if any, and the graph's node that it is at."""
+    number = torch._C._current_graph_task_id()
+    if number == -1:
+        return None
+    node = torch._C._current_autograd_node()
+    return number, -1 if node is None else node._sequence_nr()
 
 
 def _called_by_torch_checkpoint() -> bool:
@@ -91,11 +95,13 @@ class Streams:
         self._generators = _generators(device)
         self._in_tensor_stream = False
         self._replaying = False
-        self._restored_in_pass = -1
+        # Where a backward pass last set the streams itself, and so took care of a recomputation.
+        self._set_at: tuple[int, int] | None = None
         self._resting = self._seeded(tensor_seed)
 
     def seed(self, data_seed: int, tensor_seed: int) -> None:
         self._place(self._seeded(data_seed), self._seeded(tensor_seed))
+        self._set_at = _backward_step()
 
     def state(self) -> dict[str, Any]:
         data, tensor = self._both()
@@ -110,17 +116,19 @@ class Streams:
             )
         before = self._both()
         for name in ("data", "tensor"):
-            if missing := self._generators.keys() - state[name].keys():
+            held = state[name].keys() if isinstance(state[name], Mapping) else set()
+            if missing := self._generators.keys() - held:
                 raise Error(f"the random state has nothing for {', '.join(sorted(missing))}")
         try:
             data, tensor = _portable(state["data"]), _portable(state["tensor"])
-            for states in (data, tensor):  # The resting stream would fail only when it wakes.
+            # Only a generator can tell whether a state is sound, so both streams are tried now.
+            for states in (data, tensor):
                 self._activate(states)
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             self._place(*before)
             raise Error(f"the random state is damaged: {error}") from None
         self._place(data, tensor)
-        self._restored_in_pass = _backward_pass()
+        self._set_at = _backward_step()
 
     @contextlib.contextmanager
     def tensor(self) -> Iterator[None]:
@@ -161,7 +169,7 @@ class Streams:
     @contextlib.contextmanager
     def _refusing_recomputation(self) -> Iterator[None]:
         """Activation checkpointing rewinds only the active stream before it recomputes a block."""
-        if self._replaying or _backward_pass() in (-1, self._restored_in_pass):
+        if self._replaying or _backward_step() in (None, self._set_at):
             yield
             return
         before = {name: s for name, s in self._active().items() if isinstance(s, torch.Tensor)}

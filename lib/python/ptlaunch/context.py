@@ -150,7 +150,7 @@ class Context:
         return self._handle.number("tensor_seed") + self._seed_shift
 
     def seed(self, base: int | None = None) -> None:
-        """Starts both streams afresh, for Python, NumPy and torch. The data stream is then active."""
+        """Starts both streams afresh, for Python, NumPy and torch."""
         if base is not None:
             self._seed_shift += base - self.data_seed
         self._streams.seed(self.data_seed, self.tensor_seed)

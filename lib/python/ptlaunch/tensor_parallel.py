@@ -38,11 +38,16 @@ class Rules:
     column: Sequence[str] = ()
     # Several projections in one weight, which no single cut divides rightly. These are an error.
     fused: Sequence[str] = ()
+    # A part must start the name or follow a dot, so that "o_proj" does not match "audio_proj".
+    anchored: bool = False
 
     def kind_of(self, name: str) -> str | None:
         """The name of the first list that matches."""
-        kinds = ("whole", "fused", "row", "column")
-        return next((k for k in kinds if any(part in name for part in getattr(self, k))), None)
+        dot = "." if self.anchored else ""
+        for kind in ("whole", "fused", "row", "column"):
+            if any(dot + part in dot + name for part in getattr(self, kind)):
+                return kind
+        return None
 
 
 # As upstream, this also cuts output_norm, the router ffn_gate_inp, and experts by their first axis.
@@ -62,7 +67,8 @@ LLAMA = Rules(
         *("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"),
         *("attention.wq", "attention.wk", "attention.wv", "feed_forward.w1", "feed_forward.w3"),
     ),
-    fused=("qkv_proj", "gate_up_proj"),
+    fused=("qkv_proj.", "kv_proj.", "gate_up_proj"),
+    anchored=True,
 )
 
 
