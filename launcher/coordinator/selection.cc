@@ -31,12 +31,12 @@ std::string UnequalGpuCounts(const std::vector<const v1::AgentState*>& members) 
     const int most = most_by_role[node.role()];
     if (node.nproc() == most || ++short_nodes > kMostNamed) continue;
     absl::StrAppend(&named, named.empty() ? "" : ", ", node.hostname(), " has ", node.nproc(),
-                    " of ", most);
+                    " where others have ", most);
   }
   if (named.empty()) return "";
   if (short_nodes > kMostNamed) absl::StrAppend(&named, " and ", short_nodes - kMostNamed, " more");
   return absl::StrCat("the nodes found unequal numbers of GPUs (", named,
-                      "); if that is not intended, run nvidia-smi there");
+                      "); if that is not intended, run nvidia-smi on the nodes with fewer");
 }
 
 std::string JoinClauses(std::string_view first, std::string_view second) {

@@ -76,7 +76,9 @@ def test_check_reports_the_transports_and_a_host_with_fewer_gpus(hosts):
     assert re.search(r"ok +group world +1 x 5 ranks: IDs shared, sums right, [\d.]+ GB/s", out)
     assert re.search(r"ok +within hosts +NCCL uses P2P \[node1, node3\]", out)
     assert re.search(r"ok +between hosts +NCCL uses IB \[node1, node2, node3\]", out)
-    assert re.search(r"warning +ranks +only 1, where other hosts have 2.*\[node2\]", out)
+    assert re.search(
+        r"warning +ranks +only 1 on this host, where other hosts have 2.*\[node2\]", out
+    )
 
 
 def test_check_fails_a_host_that_fell_back_to_tcp_and_warns_of_one_with_no_better(hosts):

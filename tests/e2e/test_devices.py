@@ -93,7 +93,9 @@ def test_nodes_that_count_unequal_gpus_say_so(launch, port, first, second, code,
         for flags, count in [(first, 4), (second, 3)]
     ]
     for node in nodes:
-        said = re.search(r"unequal numbers of GPUs \(\S+ has 3 of 4\)", node.expect(code).err)
+        said = re.search(
+            r"unequal numbers of GPUs \(\S+ has 3 where others have 4\)", node.expect(code).err
+        )
         assert bool(said) == warns
 
 

@@ -26,7 +26,8 @@ void CheckRanks(const Context& context, Findings& findings) {
       kWarning, "ranks",
       own == most
           ? ""
-          : std::format("only {}, where other hosts have {}; is a GPU missing?", own, most));
+          : std::format("only {} on this host, where other hosts have {}; is a GPU missing?", own,
+                        most));
 }
 
 bool CheckNccl(const Context& context, bool needed, Findings& findings) {
