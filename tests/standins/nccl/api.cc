@@ -173,6 +173,13 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int) { return ncclCommAbort(comm); }
 
+// Registering a buffer only makes NCCL faster.
+ncclResult_t ncclCommRegister(ncclComm_t, void* buffer, size_t, void** handle) {
+  return Call([&] { *handle = buffer; });
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t, void*) { return ncclSuccess; }
+
 // Collectives.
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
