@@ -6,7 +6,7 @@ import pytest
 
 from harness import DIST
 
-ARCHIVE = DIST / "packages/ptlaunch-gpu-suite.tar.gz"
+ARCHIVE = DIST / "tests/ptlaunch-gpu-suite.tar.gz"
 
 
 @pytest.fixture(scope="module")
