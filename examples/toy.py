@@ -4,6 +4,7 @@ import argparse
 import os
 
 import torch
+import torch.distributed.nn  # Imported after the group is made, it would keep the group alive at exit.
 from torch import nn
 
 import ptlaunch

@@ -6,6 +6,7 @@ import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported after the group is made, it would keep the group alive at exit.
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 

@@ -64,3 +64,17 @@ def test_it_uses_the_python_of_the_environment_that_it_is_installed_in(launch, t
     (prefix / "bin/python").symlink_to(shutil.which("echo"))
     job = launch("-m", "module", program=prefix / "bin/ptlaunch", env={"PYTHON_EXEC": None})
     assert job.expect().out == "-u -m module\n"
+
+
+@pytest.mark.parametrize("example", ["train_ddp.py", "train_tp_dp.py", "train_mics.py"])
+def test_an_example_leaves_no_gloo_thread_for_pythons_exit(launch, tmp_path, example):
+    """Such a thread can still want the GIL while Python shuts down, which aborts the process."""
+    (tmp_path / "job.py").write_text(f"""
+import pathlib, runpy, sys
+sys.path.insert(0, {str(TRAIN.parent)!r})
+runpy.run_path({str(TRAIN.with_name(example))!r}, run_name="__main__")
+print([path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")])
+""")
+    job = launch("--mics-shard-size", 1, "job.py", "--steps", 1, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "python" in job.expect().out
+    assert "gloo" not in job.out

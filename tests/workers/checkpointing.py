@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported after the group is made, it would keep the group alive at exit.
 
 dist.init_process_group("gloo")
 rank, generation = dist.get_rank(), os.environ["PTLAUNCH_GENERATION"]
