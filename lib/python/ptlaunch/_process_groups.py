@@ -13,8 +13,6 @@ import functools
 import hashlib
 import inspect
 import os
-import socket
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,15 +22,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import HashStore, PrefixStore, Store
-from torch.distributed import ProcessGroup, distributed_c10d
+from torch.distributed import ProcessGroup
 from torch.distributed.rendezvous import rendezvous
 
+from ._default_group import bound_by_pytorch, c10d, default_group, lock, unbound
 from ._native import Error
 
 FAKE = "fake"
 
-_c10d: Any = distributed_c10d  # Its private parts differ between releases.
-_lock = threading.RLock()
 
 # For each default group and list of members, the subgroups by their settings. A subgroup that was
 # destroyed and made again would read its predecessor's keys in the store. Subgroups therefore live
@@ -40,15 +37,6 @@ _lock = threading.RLock()
 _subgroups: weakref.WeakKeyDictionary[ProcessGroup, dict[tuple[int, ...], dict[object, Any]]] = (
     weakref.WeakKeyDictionary()
 )
-# The default groups that bind_default() has bound.
-_bound_here: weakref.WeakSet[ProcessGroup] = weakref.WeakSet()
-
-
-def default_group() -> ProcessGroup:
-    group = dist.group.WORLD
-    if group is None:
-        raise Error("PyTorch's default group was destroyed; call ptlaunch.init() again")
-    return group
 
 
 @functools.cache
@@ -87,74 +75,21 @@ def _connecting_lazily() -> contextlib.AbstractContextManager[None]:
 def _gloo_can_connect_lazily() -> bool:
     if os.environ.get("TORCH_GLOO_LAZY_INIT") == "0":
         return False
-    return "lazy_init" in (_c10d.ProcessGroupGloo.create_device.__doc__ or "")
-
-
-def _bound_device() -> torch.device | None:
-    return getattr(default_group(), "bound_device_id", None)
-
-
-@contextlib.contextmanager
-def _unbound() -> Iterator[None]:
-    """A group that is made in this block needs only its own members."""
-    with _lock:
-        group, device = default_group(), _bound_device()
-        if device is not None:
-            group.bound_device_id = None
-        try:
-            yield
-        finally:
-            if device is not None:
-                group.bound_device_id = device
-
-
-@functools.cache
-def _hide_binding() -> None:
-    """Keeps the script's own `new_group` and `DeviceMesh` as they are on an unbound default group.
-
-    Otherwise a group or a mesh that only its members make would wait for all other ranks.
-    """
-
-    def hiding(original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with _unbound() if dist.group.WORLD in _bound_here else contextlib.nullcontext():
-                return original(*args, **kwargs)
-
-        return wrapper
-
-    _c10d._new_group_with_tag = hiding(_c10d._new_group_with_tag)
-    mesh: Any = dist.device_mesh.DeviceMesh
-    is_static = isinstance(vars(mesh)["_init_process_groups"], staticmethod)
-    wrapped = hiding(mesh._init_process_groups)
-    mesh._init_process_groups = staticmethod(wrapped) if is_static else wrapped
-
-
-def _ranks_share_a_gpu(device: torch.device) -> bool:
-    """Every rank calls it, and all get the same answer."""
-    store = PrefixStore("gpus", _c10d._get_default_store())
-    host = os.environ.get("NCCL_HOSTID", socket.gethostname())
-    uuid = getattr(torch.cuda.get_device_properties(device), "uuid", "")
-    gpu = f"{host}/{uuid}/{os.environ.get('CUDA_VISIBLE_DEVICES')}/{device.index}"
-    if store.add(gpu, 1) > 1:
-        store.add("shared", 1)
-    if store.add("arrived", 1) == dist.get_world_size():
-        store.set("answer", str(store.add("shared", 0)))
-    return store.get("answer") != b"0"
+    return "lazy_init" in (c10d.ProcessGroupGloo.create_device.__doc__ or "")
 
 
 def _make_group(
     name: str, ranks: Sequence[int], backend: str, store: Store, options: Any, **keywords: Any
 ) -> ProcessGroup:
-    helper = _c10d._new_process_group_helper
+    helper = c10d._new_process_group_helper
     renamed = "backend_options" in inspect.signature(helper).parameters
     keywords |= {"group_name": name, "backend_options" if renamed else "pg_options": options}
     place = ranks.index(dist.get_rank())
-    with _unbound():
+    with unbound():
         group: ProcessGroup = helper(
             len(ranks), place, list(ranks), dist.Backend(backend), store, **keywords
         )[0]
-    _c10d._world.pg_group_ranks[group] = {rank: place for place, rank in enumerate(ranks)}
+    c10d._world.pg_group_ranks[group] = {rank: place for place, rank in enumerate(ranks)}
     return group
 
 
@@ -167,15 +102,15 @@ class CpuGroup:
         # PyTorch names some groups after the length of pg_names. The placeholder keeps that length
         # equal on all ranks, whether or not they have used this group.
         self._placeholder = ProcessGroup(HashStore(), 0, 1)
-        _c10d._world.pg_names[self._placeholder] = name
+        c10d._world.pg_names[self._placeholder] = name
 
     def __call__(self) -> ProcessGroup:
-        with _lock:
+        with lock:
             if self._group is None:
                 default_group()  # It raises if there is none.
-                _c10d._world.pg_names.pop(self._placeholder, None)
+                c10d._world.pg_names.pop(self._placeholder, None)
                 # gloo waits in the store for its peers, which must not hold up the store's other users.
-                store = _c10d._get_default_store().clone()
+                store = c10d._get_default_store().clone()
                 with _connecting_lazily():
                     self._group = _make_group(
                         self._name, self._ranks, "gloo", store, None, timeout=self._timeout
@@ -217,27 +152,12 @@ class Factory:
                 pg_options=self._options(self.backend, nccl),
             )
 
-    def bind_default(self) -> None:
-        """Lets `dist.split_group` split the default group. Every rank calls it.
-
-        Passing `device_id` to `init_process_group` would do that too, but PyTorch would then run
-        all sends and receives on the group one after another, which can deadlock a pipeline.
-        """
-        if "nccl" not in self.backend or not hasattr(dist, "split_group") or _bound_device():
-            return
-        if _ranks_share_a_gpu(self._device):  # NCCL would refuse the default group, but not others.
-            return
-        dist.all_reduce(torch.zeros(1, device=self._device))  # It makes the communicator to split.
-        default_group().bound_device_id = self._device
-        _bound_here.add(default_group())
-        _hide_binding()
-
     def subgroup(self, ranks: Sequence[int], backend: str, nccl: Mapping[str, int]) -> ProcessGroup:
         def make(name: str) -> ProcessGroup:
             keywords: dict[str, object] = {"timeout": self._timeout}
-            if "nccl" in backend and _bound_device() and default_group() not in _bound_here:
+            if "nccl" in backend and bound_by_pytorch():
                 keywords["device_id"] = self._device
-            store, options = _c10d._get_default_store(), self._options(backend, nccl)
+            store, options = c10d._get_default_store(), self._options(backend, nccl)
             with self._beside_gloo(backend):
                 return _make_group(name, ranks, backend, store, options, **keywords)
 

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ProcessGroup
 
-from . import _device, _native, _process_groups
+from . import _default_group, _device, _native, _process_groups
 from ._native import Error
 from ._seeds import Streams
 from .group import Group
@@ -38,7 +38,7 @@ class Context:
         self.backend = backend
         self._handle = handle
         self._groups = {group.name: group for group in groups}
-        self._owned = _process_groups.default_group() if owns_default else None
+        self._owned = _default_group.default_group() if owns_default else None
         self._mesh: DeviceMesh | None = None
         self._seed_shift = 0
         self._virtual_stage: int | None = None
@@ -208,7 +208,7 @@ def _existing_world(group: ProcessGroup | None) -> tuple[dict[str, int], list[in
     found = {"rank": dist.get_rank(group), "world_size": dist.get_world_size(group)}
     if found["rank"] < 0:
         raise Error("this rank is not in the group that was passed")
-    members = dist.get_process_group_ranks(group or _process_groups.default_group())
+    members = dist.get_process_group_ranks(group or _default_group.default_group())
     if members != sorted(members):
         raise Error("the ranks of the group that was passed must ascend")
     if len(members) < dist.get_world_size() or "WORLD_SIZE" not in os.environ:
@@ -320,9 +320,9 @@ def init(
         factory.start_default(
             handle.number("rank"), handle.number("world_size"), groups[0].nccl_options
         )
-    _connect(groups, factory, group or _process_groups.default_group())
-    if not reuse:
-        factory.bind_default()
+    _connect(groups, factory, group or _default_group.default_group())
+    if not reuse and "nccl" in backend:
+        _default_group.bind(chosen)
 
     context = Context(handle, chosen, backend, groups, owns_default=not reuse)
     if handle.number("has_seed"):
