@@ -1,12 +1,13 @@
 """Runs at the start of each worker's Python, because ptlaunch puts this folder on PYTHONPATH.
 
-It lets ptlaunch ask for the stack, makes `import ptlaunch` work from a dist/, and then steps aside
-for the sitecustomize that Python would have run. It must suit any Python 3.
+It lets ptlaunch ask for stacks, installs the observer, and makes `import ptlaunch` work from a dist/.
+It then steps aside for the sitecustomize that Python would have run. It must suit any Python 3.
 """
 
 import os
 import sys
 
+import ptlaunch_observer
 import ptlaunch_stacks
 
 
@@ -17,6 +18,7 @@ def _start() -> None:
     if os.path.isdir(os.path.join(package, "ptlaunch")):
         sys.path.append(package)
     ptlaunch_stacks.register()
+    ptlaunch_observer.install()
 
     this = sys.modules.pop(__name__)
     try:

@@ -1,12 +1,24 @@
-"""Ranks, process groups and seeds for a worker.
+"""Ranks, process groups and seeds for a worker, and its reports of progress.
 
 ctx = ptlaunch.init()
 ctx.group("tp").all_reduce(x)
+ptlaunch.heartbeat(step=step, loss=loss)
 """
 
-from . import mics, tensor_parallel
+from ._heartbeat import heartbeat
 from ._native import Error
-from .context import Context, init
-from .group import Group
 
-__all__ = ["Context", "Error", "Group", "init", "mics", "tensor_parallel"]
+try:
+    from . import mics, tensor_parallel
+    from .context import Context, init
+    from .group import Group
+except ModuleNotFoundError as missing:
+    # A script that only sends heartbeats does not need PyTorch.
+    if missing.name != "torch":
+        raise
+
+    def __getattr__(name: str) -> object:
+        raise AttributeError(f"ptlaunch has no {name}; without PyTorch it offers only heartbeat()")
+
+
+__all__ = ["Context", "Error", "Group", "heartbeat", "init", "mics", "tensor_parallel"]

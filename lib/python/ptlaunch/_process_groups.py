@@ -93,6 +93,12 @@ def _make_group(
     return group
 
 
+def describe(group: ProcessGroup, name: str) -> None:
+    """Gives the name that diagnoses and PyTorch's logs show. A shared group keeps its first name."""
+    if getattr(group, "group_desc", None) in ("", "undefined"):
+        group._set_group_desc(name)
+
+
 class CpuGroup:
     """A gloo group that has no socket and no thread until it is first asked for."""
 

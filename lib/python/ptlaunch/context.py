@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ProcessGroup
 
-from . import _default_group, _device, _native, _process_groups
+from . import _default_group, _device, _heartbeat, _native, _process_groups
 from ._native import Error
 from ._seeds import Streams
 from .group import Group
@@ -183,9 +183,9 @@ class Context:
         """Puts both streams back to what `get_rng_state()` returned."""
         self._streams.restore(state)
 
-    def heartbeat(self) -> None:
-        """Tells --hang-timeout of progress. Once any worker has called it, output no longer counts."""
-        _native.call("heartbeat", self._handle.pointer)
+    def heartbeat(self, step: int | None = None, **numbers: object) -> None:
+        """The same as `ptlaunch.heartbeat()`."""
+        _heartbeat.heartbeat(step, **numbers)
 
     def destroy(self) -> None:
         """Ends the default group if `init()` made it. Afterwards `init()` can run again."""
@@ -230,6 +230,7 @@ def _connect(groups: list[Group], factory: _process_groups.Factory, parent: Proc
             main = parent
         else:
             main = factory.subgroup(ranks, factory.backend, nccl)
+            _process_groups.describe(main, group.name)
         group._torch = (main, factory.cpu_group(ranks, main))
 
 
