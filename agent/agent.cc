@@ -26,6 +26,8 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
       tick_(loop,
             [this] {
               if (output_.TakeProgress()) Handle(Progressed{});
+              if (output_.TakeNcclTimeout()) Handle(TimeoutLogged{});
+              if (workers_) workers_->Observe();
               Handle(Tick{});
               tick_.Start(kTickInterval);
             }),
@@ -85,6 +87,7 @@ void Agent::OpenStore(const v1::Directive::OpenStore& request) {
   using Kind = store::Trouble::Kind;
   const int64_t generation = request.generation();
   const auto port = store_.Open(request, [this, generation](store::Trouble trouble) {
+    if (trouble.kind == Kind::kDumpSignal) return Post(DumpSignalled{generation});
     if (trouble.kind != Kind::kBadClient) {
       Post(StoreUnfit{generation, trouble.kind == Kind::kOldClient});
     }

@@ -18,11 +18,20 @@ using v1::Cause;
 
 // Long enough for a message to reach the coordinator, and for its answer to come back.
 constexpr absl::Duration kShortPatience = absl::Seconds(1);
+// After a failure that looks like a victim's, the other workers are left alone for a survey. These
+// limits matter only if the coordinator falls silent: before its first word, and after it.
+constexpr absl::Duration kLongestOwnHold = absl::Seconds(4);
+constexpr absl::Duration kLongestOrderedHold = absl::Seconds(12);
+// In a job of up to this many nodes, new steps are reported each second and not only each
+// heartbeat.
+constexpr int kMostNodesForFreshFigures = 64;
 
 }  // namespace
 
 AgentCore::AgentCore(Config config)
-    : config_(std::move(config)), waiting_(Waiting(absl::ZeroDuration(), config_)) {
+    : config_(std::move(config)),
+      arrivals_(config_.node.nproc()),
+      waiting_(Waiting(absl::ZeroDuration(), config_)) {
   *state_.mutable_settings() = config_.settings;
   *state_.mutable_node() = config_.node;
   state_.mutable_node()->set_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.lease));
@@ -54,7 +63,10 @@ std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
 void AgentCore::SendState() {
   state_.set_sequence(state_.sequence() + 1);
   v1::AgentState state = state_;
-  if (generation_) generation_->CopyTo(state, /*with_answered=*/!link_.up());
+  if (generation_) generation_->CopyTo(now(), state, /*with_answered=*/!link_.up());
+  state.set_sent_us(absl::ToInt64Microseconds(clock_.monotonic()));
+  arrivals_.MoveTo(clock_.monotonic(), state);
+  has_figures_ = false;
   // The state goes out before any signal to the workers, so that the coordinator hears of a failure
   // before it hears of the failures that stopping the workers causes on other nodes.
   effects_.emplace(effects_.begin(), std::move(state));
@@ -68,6 +80,10 @@ void AgentCore::Ping() {
 }
 
 void AgentCore::UpdateActivity() {
+  auto stall = busy() ? generation_->progress().StallAt(now(), config_.timeouts) : std::nullopt;
+  must_send_ |= stall.has_value() != state_.has_stall();
+  state_.clear_stall();
+  if (stall) *state_.mutable_stall() = *std::move(stall);
   if (config_.timeouts.hang == absl::ZeroDuration()) return;
   const auto activity =
       generation_ ? generation_->ActivityAt(now(), config_.timeouts) : v1::AgentState::FINISHED;
@@ -77,7 +93,10 @@ void AgentCore::UpdateActivity() {
 
 void AgentCore::On(const Tick&) {
   if (busy()) WatchGracePeriod();
-  if (link_.SincePing(now()) >= config_.timeouts.heartbeat) Ping();
+  if (busy() && generation_->HoldIsOver(now())) StopWorkersOnce();
+  const bool hurries = has_figures_ && state_.ticket().node_count() <= kMostNodesForFreshFigures &&
+                       link_.SincePing(now()) >= absl::Seconds(1);
+  if (hurries || link_.SincePing(now()) >= config_.timeouts.heartbeat) Ping();
   if (link_.IsSilentFor(now(), config_.timeouts.lease)) {
     effects_.emplace_back(Redial{});
     On(Disconnected{absl::StrCat("no answer for ", InSeconds(config_.timeouts.lease))});
@@ -93,6 +112,7 @@ void AgentCore::On(const Tick&) {
 void AgentCore::On(const Connected& connected) {
   link_.Opened(now(), connected.in_process);
   *state_.mutable_route() = connected.route;
+  arrivals_.ForgetClock();
   Ping();
 }
 
@@ -141,6 +161,8 @@ void AgentCore::On(const v1::Directive& directive) {
 // Handles what a directive holds besides its order.
 void AgentCore::TakeRequests(const v1::Directive& directive) {
   must_send_ |= directive.probe();
+  coordinator_inquires_ = Can(directive, v1::INQUIRIES);
+  if (directive.has_clock()) arrivals_.Measure(clock_.monotonic(), directive.clock());
   if (const v1::Generation& ended = directive.ended();
       ended.generation() > last_restart_said_ && phase() != Phase::kLeaving) {
     last_restart_said_ = ended.generation();
@@ -156,10 +178,13 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
         must_send_ = true;
       }
     }
+    if (!directive.notice().empty() && generation_->NoteNotice(directive.notice()))
+      effects_.emplace_back(Say{"warning: " + Printable(directive.notice()), Say::Scope::kJob});
   }
   if (directive.survey() != last_survey_) {
     state_.clear_survey();
     state_.clear_stacks();
+    state_.clear_records();
     last_survey_ = directive.survey();
     if (last_survey_ != 0) effects_.emplace_back(CollectStacks{last_survey_});
   }
@@ -210,7 +235,7 @@ void AgentCore::Stop(const v1::Directive& directive) {
                               Say::Scope::kVerbose});
   }
   generation_->SetStopCause(stop.cause());
-  StopWorkersOnce();
+  stop.hold() ? generation_->Hold(now(), kLongestOrderedHold) : StopWorkersOnce();
   if (stop.left_behind()) {
     RefuseCalls("the job has gone on without this node");
   } else if (!Can(directive, v1::ANSWERS_WHILE_STOPPING)) {
@@ -234,7 +259,9 @@ void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
 }
 
 void AgentCore::EnterGeneration(int64_t number, int nproc) {
-  generation_.emplace(now(), number, nproc);
+  const auto learnt = generation_ ? generation_->progress().gaps() : Progress::LongestGaps();
+  generation_.emplace(now(), number, nproc, learnt);
+  arrivals_.Clear();
   waiting_.reset();
   state_.clear_spare_of();
 }
@@ -285,14 +312,47 @@ void AgentCore::On(const WorkerAsked& asked) {
 }
 
 void AgentCore::On(const Progressed& progressed) {
-  if (generation_) generation_->progress().Note(now(), progressed.heartbeat);
+  if (generation_) generation_->progress().Note(now(), progressed.sign);
+}
+
+void AgentCore::On(const Stepped& stepped) {
+  if (!busy()) return;
+  const Sign sign = stepped.is_heartbeat ? Sign::kHeartbeat : Sign::kStep;
+  generation_->progress().Note(now(), sign, stepped.step.count());
+  const bool was_sound = generation_->pace().bad_loss().empty();
+  generation_->pace().Take(now(), stepped);
+  must_send_ |= was_sound && !generation_->pace().bad_loss().empty();
+  has_figures_ = true;
+}
+
+void AgentCore::On(const v1::Arrivals& arrivals) {
+  if (!busy()) return;
+  arrivals_.Add(arrivals);
+  has_figures_ = true;
+}
+
+void AgentCore::On(const TimeoutLogged&) {
+  must_send_ |= busy() && generation_->NoteLoggedTimeout(now());
+}
+
+void AgentCore::On(const DumpSignalled& signalled) {
+  if (signalled.generation != generation_number()) return;
+  generation_->SetDumpSignalled();
+  must_send_ = true;
 }
 
 void AgentCore::On(const StacksCollected& collected) {
   if (collected.survey != last_survey_) return;
   state_.set_survey(collected.survey);
   state_.mutable_stacks()->Assign(collected.stacks.begin(), collected.stacks.end());
+  state_.mutable_records()->Assign(collected.records.begin(), collected.records.end());
   must_send_ = true;
+  std::vector<Cause> failures;
+  for (const v1::Records& records : collected.records) {
+    if (auto failure = generation_->TakeRecords(records, state_.ticket(), config_))
+      failures.push_back(*std::move(failure));
+  }
+  for (const Cause& failure : failures) Fail(failure);
 }
 
 void AgentCore::On(const StopSignalled& signalled) {
@@ -395,7 +455,9 @@ void AgentCore::WatchAbsentCoordinator() {
 
 void AgentCore::Fail(const Cause& cause) {
   must_send_ |= generation_->Fail(cause);
-  StopWorkersOnce();
+  // The culprit may be one of the other workers, and a signal would destroy the evidence.
+  const bool is_victim = cause.symptom() != v1::NO_SYMPTOM && !cause.no_restart();
+  is_victim&& coordinator_inquires_ ? generation_->Hold(now(), kLongestOwnHold) : StopWorkersOnce();
 }
 
 void AgentCore::SignalWorkers(int signal, bool they_have_it) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "agent/core/arrival_relay.h"
 #include "agent/core/config.h"
 #include "agent/core/coordinator_link.h"
 #include "agent/core/departure.h"
@@ -43,6 +44,10 @@ class AgentCore {
   void On(const WorkerAsked& asked);
   void On(const Unkillable& unkillable);
   void On(const Progressed& progressed);
+  void On(const Stepped& stepped);
+  void On(const v1::Arrivals& arrivals);
+  void On(const TimeoutLogged&);
+  void On(const DumpSignalled& signalled);
   void On(const StacksCollected& collected);
   void On(const StopSignalled& signalled);
   void On(const KeeperDied&);
@@ -78,6 +83,8 @@ class AgentCore {
   AwakeClock clock_;
   TermHold term_hold_;
   CoordinatorLink link_;
+  bool coordinator_inquires_ = false;
+  ArrivalRelay arrivals_;
   // Set while the agent waits for a generation to start.
   std::optional<Waiting> waiting_;
   // The last generation that the agent ran or was told to stop.
@@ -89,6 +96,8 @@ class AgentCore {
   // The agent's state, without the fields that `generation_` adds.
   v1::AgentState state_;
   bool must_send_ = false;
+  // There are steps or arrivals that the coordinator has not heard of. They can wait for a ping.
+  bool has_figures_ = false;
   std::vector<Effect> effects_;
 
   // Directives repeat themselves, and these keep the agent from acting twice.

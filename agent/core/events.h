@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "agent/core/offers.h"
+#include "agent/core/progress.h"
 #include "lib/failure/report.h"
 #include "lib/job/history.h"
 #include "lib/job/timing.h"
@@ -17,7 +18,8 @@
 
 namespace ptlaunch::agent {
 
-// Events, besides Tick, WorkerExited, WorkerAsked and the coordinator's Directive.
+// Events, besides Tick, WorkerExited, WorkerAsked, a worker's Arrivals and the coordinator's
+// Directive.
 struct Connected {
   v1::Route route;
   // The coordinator runs in the agent's own process, so this link cannot break.
@@ -47,11 +49,23 @@ struct Unkillable {
   std::string processes;
 };
 struct Progressed {
-  bool heartbeat = false;  // Otherwise, output.
+  Sign sign = Sign::kOutput;
+};
+// A Python worker's optimizer step or heartbeat.
+struct Stepped {
+  int rank = 0;
+  bool is_heartbeat = false;
+  v1::Step step;
+};
+// A worker's output says that an NCCL collective has timed out.
+struct TimeoutLogged {};
+struct DumpSignalled {
+  int64_t generation = 0;
 };
 struct StacksCollected {
   uint64_t survey = 0;
   std::vector<v1::Stack> stacks;
+  std::vector<v1::Records> records;
 };
 struct StopSignalled {
   int signal = 0;
@@ -63,8 +77,9 @@ struct CannotGoOn {
   v1::Cause cause;
 };
 using Event = std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit,
-                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed,
-                           StacksCollected, StopSignalled, KeeperDied, CannotGoOn>;
+                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed, Stepped,
+                           v1::Arrivals, TimeoutLogged, DumpSignalled, StacksCollected,
+                           StopSignalled, KeeperDied, CannotGoOn>;
 
 // Effects, besides sending an AgentState, carrying out an OpenStore, and AnswerWorker.
 struct Redial {};

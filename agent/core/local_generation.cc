@@ -1,13 +1,22 @@
 #include "agent/core/local_generation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "lib/failure/cause.h"
 
 namespace ptlaunch::agent {
+namespace {
 
-LocalGeneration::LocalGeneration(absl::Duration now, int64_t number, int nproc)
-    : number_(number), nproc_(nproc), busy_(nproc > 0), progress_(now) {}
+std::string DeviceOf(const Config& config, int local_rank) {
+  return local_rank < std::ssize(config.device_names) ? config.device_names[local_rank] : "";
+}
+
+}  // namespace
+
+LocalGeneration::LocalGeneration(absl::Duration now, int64_t number, int nproc,
+                                 Progress::LongestGaps learnt)
+    : number_(number), nproc_(nproc), busy_(nproc > 0), progress_(now, learnt) {}
 
 std::optional<v1::Cause> LocalGeneration::KnownFailure() const {
   // Where the coordinator named this node's own failure, only the node's copy has the evidence.
@@ -23,7 +32,7 @@ v1::AgentState::Activity LocalGeneration::ActivityAt(absl::Duration now,
                                              : progress_.At(now, timeouts);
 }
 
-void LocalGeneration::CopyTo(v1::AgentState& state, bool with_answered) const {
+void LocalGeneration::CopyTo(absl::Duration now, v1::AgentState& state, bool with_answered) const {
   state.set_generation(number_);
   state.set_busy(busy_);
   state.set_succeeded(succeeded_);
@@ -35,20 +44,31 @@ void LocalGeneration::CopyTo(v1::AgentState& state, bool with_answered) const {
   if (busy_ && was_signalled())
     state.mutable_exited_ranks()->Assign(exited_ranks_.begin(), exited_ranks_.end());
   offers_.CopyTo(state, with_answered);
+  state.set_shows_work(progress_.shows_work());
+  state.set_logged_timeouts(logged_timeouts_);
+  state.set_dump_signalled(dump_signalled_);
+  pace_.CopyTo(now, state);
+}
+
+bool LocalGeneration::NoteLoggedTimeout(absl::Duration now) {
+  if (now - last_logged_timeout_ < absl::Seconds(5)) return false;
+  last_logged_timeout_ = now;
+  ++logged_timeouts_;
+  return true;
 }
 
 std::optional<v1::Cause> LocalGeneration::TakeExit(absl::Duration now, const WorkerExited& exited,
                                                    const v1::Ticket& ticket, const Config& config) {
   const int rank = exited_ranks_.emplace_back(ticket.base_rank() + exited.local_rank);
+  // TakeRecords() has counted this worker.
+  if (std::ranges::contains(failures_, rank, &v1::Cause::rank)) return std::nullopt;
   if (exited.stopped) {
     ++stopped_workers_;
   } else if (exited.ok()) {
     ++succeeded_workers_;
   } else {
-    const auto& devices = config.device_names;
     v1::Cause cause =
-        CauseOf(exited, rank, config.node.hostname(),
-                exited.local_rank < std::ssize(devices) ? devices[exited.local_rank] : "");
+        CauseOf(exited, rank, config.node.hostname(), DeviceOf(config, exited.local_rank));
     cause.set_no_restart(config.no_restart_codes.contains(cause.exit_code()));
     return failures_.emplace_back(std::move(cause));
   }
@@ -56,6 +76,22 @@ std::optional<v1::Cause> LocalGeneration::TakeExit(absl::Duration now, const Wor
   if (std::ssize(exited_ranks_) == nproc_ && !was_signalled())
     kill_at_ = now + config.timeouts.grace;
   return std::nullopt;
+}
+
+std::optional<v1::Cause> LocalGeneration::TakeRecords(const v1::Records& records,
+                                                      const v1::Ticket& ticket,
+                                                      const Config& config) {
+  const int rank = records.rank();
+  const bool has_raised =
+      records.exiting() && !records.traceback().empty() && records.symptom() == v1::NO_SYMPTOM;
+  if (!has_raised || !hold_began_ || was_signalled() ||
+      std::ranges::contains(exited_ranks_, rank) ||
+      std::ranges::contains(failures_, rank, &v1::Cause::rank))
+    return std::nullopt;
+  const int local_rank = rank - ticket.base_rank();
+  v1::Cause cause = CauseOfRaising(records.traceback(), rank, local_rank, config.node.hostname(),
+                                   DeviceOf(config, local_rank));
+  return failures_.emplace_back(std::move(cause));
 }
 
 void LocalGeneration::TakeEnd(const WorkersGone& gone) {
@@ -66,11 +102,16 @@ void LocalGeneration::TakeEnd(const WorkersGone& gone) {
   for (v1::Cause& failure : failures_) {
     if (const auto evidence = gone.evidence.find(failure.local_rank());
         evidence != gone.evidence.end())
-      *failure.mutable_evidence() = evidence->second;
+      failure.mutable_evidence()->MergeFrom(evidence->second);
     blame_.Report(failure);
     blame_.NoteEvidence(failure);
   }
   if (has_failure()) blame_.Conclude();
+}
+
+void LocalGeneration::Hold(absl::Duration now, absl::Duration longest) {
+  if (!hold_began_) hold_began_ = hold_ends_ = now;
+  hold_ends_ = std::max(hold_ends_, *hold_began_ + longest);
 }
 
 bool LocalGeneration::NoteSignal(int signal, absl::Duration grace_ends) {

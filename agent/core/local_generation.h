@@ -7,11 +7,13 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "agent/core/config.h"
 #include "agent/core/events.h"
+#include "agent/core/pace.h"
 #include "agent/core/progress.h"
 #include "lib/failure/blame.h"
 
@@ -20,7 +22,7 @@ namespace ptlaunch::agent {
 class LocalGeneration {
  public:
   // With `nproc` 0, the generation was stopped before this node had started any worker.
-  LocalGeneration(absl::Duration now, int64_t number, int nproc);
+  LocalGeneration(absl::Duration now, int64_t number, int nproc, Progress::LongestGaps learnt);
 
   int64_t number() const { return number_; }
   // Some process of the generation is still alive.
@@ -33,20 +35,33 @@ class LocalGeneration {
   std::optional<v1::Cause> KnownFailure() const;
   v1::AgentState::Activity ActivityAt(absl::Duration now, const Timeouts& timeouts) const;
   // `with_answered` also repeats the offers that were answered, for a new coordinator.
-  void CopyTo(v1::AgentState& state, bool with_answered) const;
+  void CopyTo(absl::Duration now, v1::AgentState& state, bool with_answered) const;
 
   Offers& offers() { return offers_; }
   Progress& progress() { return progress_; }
+  Pace& pace() { return pace_; }
   void SetStopCause(const v1::Cause& cause) { stop_cause_ = cause; }
   void SetStoreUnfit() { store_unfit_ = true; }
+  void SetDumpSignalled() { dump_signalled_ = true; }
+  // Returns whether the coordinator should hear of it. Each rank logs the same timeout.
+  bool NoteLoggedTimeout(absl::Duration now);
+  // Returns whether the notice is new.
+  bool NoteNotice(const std::string& text) { return std::exchange(notice_, text) != text; }
   // Returns whether the node's first suspect has changed.
   bool Fail(const v1::Cause& cause) { return blame_.Report(cause) != Blame::Change::kNone; }
 
   // Returns the failure, if the worker failed by itself.
   std::optional<v1::Cause> TakeExit(absl::Duration now, const WorkerExited& exited,
                                     const v1::Ticket& ticket, const Config& config);
+  // Returns the failure, if the worker has raised an error of its own and is still exiting.
+  std::optional<v1::Cause> TakeRecords(const v1::Records& records, const v1::Ticket& ticket,
+                                       const Config& config);
   void TakeEnd(const WorkersGone& gone);
   void GiveUpOnWorkers() { busy_ = false; }
+
+  // Puts off stopping the workers until at most `longest` after the first such call.
+  void Hold(absl::Duration now, absl::Duration longest);
+  bool HoldIsOver(absl::Duration now) const { return now >= hold_ends_; }
 
   // Starts the grace period. Returns false if the workers are gone, or have had this signal.
   bool NoteSignal(int signal, absl::Duration grace_ends);
@@ -63,6 +78,10 @@ class LocalGeneration {
   bool busy_;
   bool succeeded_ = false;
   bool store_unfit_ = false;
+  bool dump_signalled_ = false;
+  int logged_timeouts_ = 0;
+  absl::Duration last_logged_timeout_ = -absl::InfiniteDuration();
+  std::string notice_;
   std::vector<int> exited_ranks_;
   size_t exits_told_ = 0;
   int succeeded_workers_ = 0;
@@ -70,10 +89,13 @@ class LocalGeneration {
   std::vector<v1::Cause> failures_;
   Blame blame_;
   std::optional<v1::Cause> stop_cause_;
+  std::optional<absl::Duration> hold_began_;
+  absl::Duration hold_ends_ = absl::InfiniteDuration();
   std::set<int> signals_sent_;
   std::optional<absl::Duration> kill_at_;
   Offers offers_;
   Progress progress_;
+  Pace pace_;
 };
 
 }  // namespace ptlaunch::agent

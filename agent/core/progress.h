@@ -1,6 +1,9 @@
+// Whether this node's workers are making progress in one generation. The coordinator judges the
+// job. docs/hangs.md gives the rules.
 #ifndef PTLAUNCH_AGENT_CORE_PROGRESS_H_
 #define PTLAUNCH_AGENT_CORE_PROGRESS_H_
 
+#include <cstdint>
 #include <optional>
 
 #include "lib/job/timing.h"
@@ -8,32 +11,41 @@
 
 namespace ptlaunch::agent {
 
-// Whether this node's workers are making progress in one generation. The coordinator judges the
-// job.
+// Signs of life. The first two show only that a worker is busy, and the others that it gets work
+// done.
+enum class Sign : uint8_t { kMotion, kOutput, kCollective, kStep, kHeartbeat };
+
 class Progress {
  public:
-  explicit Progress(absl::Duration now) : started_(now), last_output_(now) {}
+  // What a node learns about its job. It is kept from one generation to the next.
+  struct LongestGaps {
+    absl::Duration without_signs;
+    absl::Duration without_work;
+  };
 
-  void Note(absl::Duration now, bool heartbeat) {
-    if (heartbeat)
-      last_heartbeat_ = now;
-    else
-      last_output_ = now;
-  }
+  Progress(absl::Duration now, LongestGaps learnt)
+      : gaps_(learnt), started_(now), last_sign_(now), last_progress_(now) {}
 
-  v1::AgentState::Activity At(absl::Duration now, const Timeouts& timeouts) const {
-    if (last_heartbeat_)
-      return now - *last_heartbeat_ < timeouts.hang ? v1::AgentState::BEATING
-                                                    : v1::AgentState::BEATS_STOPPED;
-    return now - started_ < timeouts.startup || now - last_output_ < timeouts.hang
-               ? v1::AgentState::ACTIVE
-               : v1::AgentState::QUIET;
-  }
+  // `steps` is how many steps or heartbeats the worker has made, if it says so.
+  void Note(absl::Duration now, Sign sign, int64_t steps = 0);
+
+  v1::AgentState::Activity At(absl::Duration now, const Timeouts& timeouts) const;
+  std::optional<v1::AgentState::Stall> StallAt(absl::Duration now, const Timeouts& timeouts) const;
+  bool shows_work() const { return last_work_.has_value(); }
+  const LongestGaps& gaps() const { return gaps_; }
 
  private:
+  LongestGaps gaps_;
   absl::Duration started_;
-  absl::Duration last_output_;
+  absl::Duration last_sign_;
+  // Any sign but motion.
+  absl::Duration last_progress_;
+  std::optional<absl::Duration> last_work_;
   std::optional<absl::Duration> last_heartbeat_;
+  int64_t steps_ = 0;
+  // For workers that show work but count no steps: in how many separate seconds there was work.
+  int64_t busy_seconds_ = 0;
+  absl::Duration next_busy_second_;
 };
 
 }  // namespace ptlaunch::agent

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <utility>
 
+#include "agent/logs/torch_lines.h"
+
 namespace ptlaunch::agent {
 namespace {
 
@@ -80,9 +82,7 @@ size_t Capture::ReadOnce() {
     return 0;
   }
   const std::string_view data(buffer.data(), size);
-  *route_.progress = true;
-  tail_ += Last(data, kTailSize);
-  if (tail_.size() > 2 * kTailSize) tail_.erase(0, tail_.size() - kTailSize);
+  Examine(data);
 
   if (route_.file) route_.file(data);
   if (route_.filtered_file != nullptr) route_.filtered_file->Write(filtered_line_, data);
@@ -99,13 +99,29 @@ size_t Capture::ReadOnce() {
   return data.size();
 }
 
-std::string Capture::Finish() {
-  // Every writer is dead, so there is no need to wait for the end of the file.
+void Capture::Examine(std::string_view data) {
+  if (!IsWatchdogOutput(data)) route_.seen->progress = true;
+  if (!route_.has_errors) return;
+  if (ReportsNcclTimeout(data)) route_.seen->nccl_timeout = true;
+  tail_ += data;
+  if (tail_.size() <= 2 * kTailSize) return;
+  DropCppFrames(tail_);
+  tail_.erase(0, tail_.size() - Last(tail_, kTailSize).size());
+}
+
+std::string Capture::Tail() {
+  // The worker's children may still be writing, so the reads are counted.
+  constexpr int kMostReads = 16;
+  for (int reads = 0; reads < kMostReads && ReadOnce() > 0;) ++reads;
+  DropCppFrames(tail_);
+  return std::string(Last(tail_, kTailSize));
+}
+
+void Capture::Finish() {
   while (ReadOnce() > 0) {
   }
   if (route_.console != nullptr) route_.console->End(console_line_);
   if (route_.filtered_file != nullptr) route_.filtered_file->End(filtered_line_);
-  return std::string(Last(tail_, kTailSize));
 }
 
 }  // namespace ptlaunch::agent

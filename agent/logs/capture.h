@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "agent/logs/console.h"
 #include "agent/logs/log_file.h"
@@ -15,6 +16,12 @@ namespace ptlaunch::agent {
 // Reads one stream of one worker, passes it on, and remembers its end.
 class Capture {
  public:
+  // Each is set when the stream holds such output, and is cleared by another thread.
+  struct Seen {
+    std::atomic<bool> progress = false;
+    std::atomic<bool> nccl_timeout = false;
+  };
+
   // Each destination may be absent.
   struct Route {
     LogFile file;
@@ -22,8 +29,9 @@ class Capture {
     Console* filtered_file = nullptr;
     // Without one, the console gets the bytes as they come.
     std::optional<std::string> prefix;
-    // Set whenever there is output.
-    std::atomic<bool>* progress = nullptr;
+    Seen* seen = nullptr;
+    // The stream is stderr, where PyTorch writes its logs and whose end is quoted after a failure.
+    bool has_errors = false;
   };
 
   Capture(EventLoop& loop, Fd source, Route route);
@@ -31,8 +39,10 @@ class Capture {
   // Gives a pseudo-terminal the size of `terminal`, less the prefix, so that progress bars fit.
   void CopyWindowSize(int terminal) const;
 
-  // Reads what is left, and returns the last few kilobytes of the stream.
-  std::string Finish();
+  // Reads what has been written so far, and returns the last few kilobytes of stderr.
+  std::string Tail();
+  // Call it when every writer is dead.
+  void Finish();
 
  private:
   void Watch();
@@ -40,6 +50,7 @@ class Capture {
   void Rest();
   // Returns how many bytes it passed on.
   size_t ReadOnce();
+  void Examine(std::string_view data);
 
   EventLoop& loop_;
   Fd source_;

@@ -15,7 +15,7 @@ constexpr int kReportVersion = 1;
 std::string FormatReport(const Job& job, const Ending& ending) {
   Json generations = Json::array();
   for (const v1::Generation& entry : ending.history) generations.push_back(ToJson(entry));
-  return Dump({
+  Json report = {
       {"version", kReportVersion},
       {"job_id", job.rendezvous.job_id},
       {"written_by", job.hostname},
@@ -24,7 +24,15 @@ std::string FormatReport(const Job& job, const Ending& ending) {
       {"restarts_used", ending.history.empty() ? 0 : ending.history.back().restarts_used()},
       {"max_restarts", job.max_restarts},
       {"generations", std::move(generations)},
-  });
+  };
+  // A generation that fails at its start has no figures, so the last that has some stands for the
+  // job.
+  const v1::Generation* trained = &v1::Generation::default_instance();
+  for (const v1::Generation& entry : ending.history) {
+    if (entry.has_pace() || !entry.stragglers().empty()) trained = &entry;
+  }
+  AddTraining(trained->has_pace() ? &trained->pace() : nullptr, trained->stragglers(), report);
+  return Dump(report);
 }
 
 // Kubernetes keeps only the last 4096 bytes, which would lose the line that names the cause.

@@ -100,6 +100,15 @@ void Output::EndGeneration(std::set<int> failed_ranks,
   });
 }
 
+void Output::ReadTail(int local_rank, std::function<void(std::string)> done) {
+  loop_.Post([this, local_rank, done = std::move(done)] {
+    const auto found = captures_.find({local_rank, Stream::kStderr});
+    control_.Post([done, tail = found == captures_.end() ? "" : found->second.Tail()]() mutable {
+      done(std::move(tail));
+    });
+  });
+}
+
 void Output::SetStopping(bool stopping) {
   for (auto& [stream, writer] : writers_) writer.SetStopping(stopping);
 }
@@ -122,6 +131,7 @@ void Output::Finish(Ending ending, Task done) {
 
 absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket) {
   attempt_.clear();
+  seen_.nccl_timeout = false;
   if (!folder_.path().empty()) {
     auto attempt = folder_.MakeAttempt(ticket.restarts_used(), ticket.generation(), job_.nproc);
     if (!attempt.ok() && folder_.kept()) return attempt.status();
@@ -171,7 +181,7 @@ bool Output::PassesThrough(int local_rank, Stream stream) const {
 absl::StatusOr<Fd> Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream) {
   const auto [teed, to_file, shown, prefixed] =
       Choose(job_.logging, !attempt_.empty(), local_rank, stream);
-  Capture::Route route{.progress = &progress_};
+  Capture::Route route{.seen = &seen_, .has_errors = stream == Stream::kStderr};
   if (to_file) {
     auto file = OpenLogFile(WorkerPath(local_rank, FileName(stream)),
                             [this](std::string text) { Say(std::move(text)); });
@@ -196,11 +206,11 @@ std::map<int, v1::Evidence> Output::End(const std::set<int>& failed_ranks) {
   std::map<int, v1::Evidence> evidence;
   for (auto& [key, capture] : captures_) {
     const auto [local_rank, stream] = key;
-    std::string tail = capture.Finish();
+    capture.Finish();
     if (stream != Stream::kStderr || !failed_ranks.contains(local_rank)) continue;
     v1::Evidence& found = evidence[local_rank] = ParseErrorFile(
         ReadFile(WorkerPath(local_rank, "error.json"), kMaxErrorFileSize).value_or(""));
-    found.set_stderr_tail(std::move(tail));
+    found.set_stderr_tail(capture.Tail());
     if (folder_.kept()) found.set_log_folder(WorkerPath(local_rank, ""));
   }
   captures_.clear();

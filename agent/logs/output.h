@@ -1,7 +1,6 @@
 #ifndef PTLAUNCH_AGENT_LOGS_OUTPUT_H_
 #define PTLAUNCH_AGENT_LOGS_OUTPUT_H_
 
-#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -46,12 +45,15 @@ class Output {
   // Call it when no process of the generation is left.
   void EndGeneration(std::set<int> failed_ranks,
                      std::function<void(std::map<int, v1::Evidence>)> done);
+  // Gives the end of what a worker has written to stderr so far.
+  void ReadTail(int local_rank, std::function<void(std::string)> done);
   // Takes effect at once; see ConsoleWriter.
   void SetStopping(bool stopping);
   // Call it when the terminal's size has changed.
   void Resize();
-  // Whether a worker has written anything since the last call.
-  bool TakeProgress() { return progress_.exchange(false); }
+  // These two say whether a worker has written such output since the last call.
+  bool TakeProgress() { return seen_.progress.exchange(false); }
+  bool TakeNcclTimeout() { return seen_.nccl_timeout.exchange(false); }
   // Writes the final files, and removes temporary ones.
   void Finish(Ending ending, Task done);
 
@@ -75,7 +77,7 @@ class Output {
   std::string attempt_;  // The generation's folder, if files are on.
   std::map<Stream, Console> filtered_files_;
   std::map<std::pair<int, Stream>, Capture> captures_;
-  std::atomic<bool> progress_ = false;
+  Capture::Seen seen_;
   std::thread thread_;
 };
 

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/process/worker_setup.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/symptoms.h"
 #include "lib/os/cgroup.h"
 #include "lib/os/process_table.h"
 
@@ -47,7 +48,9 @@ Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
     : context_(std::move(context)),
       ticket_(std::move(ticket)),
       gloo_interface_(std::move(gloo_interface)),
-      socket_(context_.loop, context_.emit),
+      observers_(ticket_.base_rank(), context_.job.nproc, context_.emit),
+      socket_(context_.loop, observers_, context_.emit),
+      exits_(context_.loop, context_.emit),
       leftover_notice_(context_.loop,
                        [this] {
                          notice_ = Notice::kDue;
@@ -128,9 +131,9 @@ void Workers::TakeOver(const std::vector<pid_t>& forked) {
 }
 
 void Workers::NotStarted(int local_rank, const absl::Status& error) {
-  context_.emit(WorkerExited{.local_rank = local_rank,
-                             .exit_code = kExitCannotExecute,
-                             .start_error = std::string(error.message())});
+  exits_.Push({.local_rank = local_rank,
+               .exit_code = kExitCannotExecute,
+               .start_error = std::string(error.message())});
 }
 
 void Workers::TakeExits() {
@@ -180,13 +183,22 @@ void Workers::OnListed(Reaper::Listing listing) {
 }
 
 void Workers::CollectStacks(uint64_t survey) {
-  std::vector<StackCollector::Target> targets(phase_ < Phase::kRunning ? 0 : context_.job.nproc);
-  for (int i = 0; i < std::ssize(targets); ++i) targets[i].rank = ticket_.base_rank() + i;
-  for (const auto& [pid, worker] : running_) targets[worker.local_rank].pid = pid;
-  stacks_.emplace(context_.loop, socket_, std::move(targets), context_.job.hostname,
-                  [this, survey](std::vector<v1::Stack> stacks) {
-                    context_.emit(StacksCollected{survey, std::move(stacks)});
-                  });
+  std::vector<pid_t> pids(phase_ < Phase::kRunning ? 0 : context_.job.nproc);
+  for (const auto& [pid, worker] : running_) pids[worker.local_rank] = pid;
+  const Inspection::Context context{context_.loop, context_.job,    socket_,
+                                    observers_,    exits_.passed(), ticket_.base_rank()};
+  inspection_.emplace(context, pids, [this, survey](StacksCollected collected) {
+    for (const v1::Records& records : collected.records) {
+      if (records.exiting() && !records.traceback().empty())
+        failed_ranks_.insert(records.rank() - ticket_.base_rank());
+    }
+    collected.survey = survey;
+    context_.emit(std::move(collected));
+  });
+}
+
+void Workers::Observe() {
+  if (phase_ == Phase::kRunning) observers_.Poll();
 }
 
 void Workers::Exited(const Worker& worker, int wait_status) {
@@ -202,8 +214,30 @@ void Workers::Exited(const Worker& worker, int wait_status) {
     exited.exit_code = failure->error == ENOENT ? kExitNotFound : kExitCannotExecute;
     exited.start_error = failure->Describe(context_.job.program.path);
   }
-  if (!exited.ok() && !exited.stopped) failed_ranks_.insert(worker.local_rank);
-  context_.emit(std::move(exited));
+  exited.ok() || exited.stopped ? exits_.Push(std::move(exited)) : ReportFailure(std::move(exited));
+}
+
+void Workers::ReportFailure(WorkerExited exited) {
+  const int local_rank = exited.local_rank;
+  failed_ranks_.insert(local_rank);
+  // A victim exits with an error or aborts.
+  if ((exited.signal != 0 && exited.signal != SIGABRT) || !exited.start_error.empty())
+    return exits_.Push(std::move(exited));
+  // The error that a script died of says more than its output, which may hold errors that it
+  // survived.
+  observers_.Poll();
+  const Observers::Observer* observer = observers_.Find(ticket_.base_rank() + local_rank);
+  if (observer != nullptr && observer->has_last_records() &&
+      !observer->records->traceback().empty()) {
+    exited.symptom = SymptomOf(observer->records->traceback());
+    return exits_.Push(std::move(exited));
+  }
+  exits_.Push(std::move(exited), /*awaits_output=*/true);
+  context_.output.ReadTail(local_rank,
+                           [weak = weak_from_this(), local_rank](const std::string& tail) {
+                             if (const auto self = weak.lock())
+                               self->exits_.TakeOutput(local_rank, tail);
+                           });
 }
 
 // A killed worker's sockets close before it can be reaped, so its peers may have been reported
@@ -220,7 +254,7 @@ void Workers::MarkStopped() {
   files_.clear();
   phase_ = Phase::kRunning;
   for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
-    context_.emit(WorkerExited{.local_rank = local_rank, .stopped = true});
+    exits_.Push({.local_rank = local_rank, .stopped = true});
   }
 }
 
@@ -261,6 +295,7 @@ void Workers::KillAll() {
   for (const auto& [pid, worker] : running_) kill(-pid, SIGKILL);
   if (++kill_rounds_ == kRoundsUntilUnkillable) {
     phase_ = Phase::kGone;
+    exits_.Flush();
     return context_.emit(Unkillable{Describe(left_)});
   }
   kill_again_.Start(kKillInterval);
@@ -268,6 +303,7 @@ void Workers::KillAll() {
 }
 
 void Workers::CollectEvidence() {
+  observers_.Poll();
   context_.output.SetStopping(true);
   phase_ = Phase::kCollecting;
   leftover_notice_.Cancel();
@@ -281,6 +317,7 @@ void Workers::CollectEvidence() {
 
 void Workers::Finish(std::map<int, v1::Evidence> evidence) {
   if (std::exchange(phase_, Phase::kGone) == Phase::kGone) return;
+  exits_.Flush();
   if (const MemoryEvents memory = failed_ranks_.empty() ? MemoryEvents() : ReadMemoryEvents();
       memory.oom_kills > oom_kills_before_) {
     for (const int local_rank : failed_ranks_) {

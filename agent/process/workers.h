@@ -13,9 +13,10 @@
 
 #include "agent/core/events.h"
 #include "agent/logs/output.h"
+#include "agent/process/exit_queue.h"
 #include "agent/process/preloader.h"
 #include "agent/process/reaper.h"
-#include "agent/services/stack_collector.h"
+#include "agent/services/inspection.h"
 #include "agent/services/worker_socket.h"
 #include "lib/job/job.h"
 #include "lib/os/event_loop.h"
@@ -52,6 +53,8 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void Forward(int signal);
   void Answer(const AnswerWorker& answer) { socket_.Answer(answer); }
   void CollectStacks(uint64_t survey);
+  // Emits what the workers have shown on their boards since the last call.
+  void Observe();
 
  private:
   struct Worker {
@@ -68,6 +71,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void ListProcesses();
   void OnListed(Reaper::Listing listing);
   void Exited(const Worker& worker, int wait_status);
+  void ReportFailure(WorkerExited exited);
   void MarkStopped();
   void TerminateLeftovers();
   void KillAll();
@@ -80,8 +84,10 @@ class Workers : public std::enable_shared_from_this<Workers> {
   v1::Ticket ticket_;
   std::string gloo_interface_;
   Phase phase_ = Phase::kPreparing;
+  Observers observers_;
   WorkerSocket socket_;
-  std::optional<StackCollector> stacks_;
+  ExitQueue exits_;
+  std::optional<Inspection> inspection_;
   // Until the workers have them.
   std::vector<WorkerFiles> files_;
   Fd null_;
@@ -89,6 +95,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   std::optional<int> deferred_signal_;
   int64_t oom_kills_before_ = 0;
   std::map<pid_t, Worker> running_;
+  // The local ranks whose last output may be quoted.
   std::set<int> failed_ranks_;
   bool stopping_ = false;
   // What has had its SIGTERM: process groups by id, and stray processes by minus their id.

@@ -1,43 +1,48 @@
+// Asks one worker's Python for its stack. Python's faulthandler writes the stack from a signal
+// handler, so it needs neither the GIL nor ptrace. SIGURG is ignored by default, so the signal
+// harms no process that lacks the handler.
 #ifndef PTLAUNCH_AGENT_SERVICES_STACK_COLLECTOR_H_
 #define PTLAUNCH_AGENT_SERVICES_STACK_COLLECTOR_H_
 
 #include <sys/types.h>
 
-#include <functional>
-#include <string>
+#include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "agent/services/worker_socket.h"
-#include "lib/os/event_loop.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch::agent {
 
-// Asks each worker's Python for its main thread's stack. Python's faulthandler writes it from a
-// signal handler, so it needs neither the interpreter's lock nor ptrace. SIGURG is ignored by
-// default, so it harms no process that lacks the handler.
 class StackCollector {
  public:
-  struct Target {
-    int rank = 0;
-    pid_t pid = 0;  // 0 if it is not running.
-  };
+  // `pid` is the worker's, or 0 if it is not running.
+  StackCollector(WorkerSocket& socket, int rank, pid_t pid);
 
-  StackCollector(EventLoop& loop, WorkerSocket& socket, std::vector<Target> targets,
-                 std::string hostname, std::function<void(std::vector<v1::Stack>)> done);
+  // Call it again and again. Returns whether the stack is whole.
+  bool Poll();
+  const v1::Stack& stack() const { return stack_; }
+  // The process whose stack this is, if it is a Python process. It may be the worker's descendant.
+  std::optional<pid_t> python() const { return python_; }
 
  private:
-  void Poll();
+  enum class Stage : uint8_t { kMainThread, kAutogradThreads, kDone };
+
+  void Signal(pid_t thread);
+  void TakeText(std::string& text);
 
   WorkerSocket& socket_;
-  std::vector<Target> targets_;
-  std::string hostname_;
-  std::function<void(std::vector<v1::Stack>)> done_;
-  // For each target, in how many polls it was in uninterruptible sleep.
-  std::vector<int> asleep_;
-  int polls_ = 0;
+  int rank_;
+  pid_t pid_;
+  std::optional<pid_t> python_;
+  Stage stage_ = Stage::kDone;
+  // Those that have not been signalled yet.
+  std::vector<pid_t> autograd_threads_;
+  int polls_since_signal_ = 0;
   size_t bytes_ = 0;
-  Timer timer_;
+  bool always_asleep_ = true;
+  v1::Stack stack_;
 };
 
 }  // namespace ptlaunch::agent

@@ -6,6 +6,7 @@
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/write.hpp>
+#include <cerrno>
 #include <utility>
 
 #include "lib/os/process_table.h"
@@ -19,17 +20,10 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
       : pid(peer), owner_(owner), id_(id), socket_(owner.loop_.context(), socket.Release()) {}
 
   void Read() {
-    socket_.async_read_some(asio::buffer(buffer_),
-                            [this, self = shared_from_this()](asio::error_code error, size_t size) {
-                              if (!socket_.is_open()) return;
-                              if (error) return Close();
-                              if (input.size() <= wire::kMaxRequest)
-                                input.append(buffer_.data(), size);
-                              if (probe_rank || asked_) return Read();
-                              if (const auto body = wire::Body(input))
-                                return Take(wire::DecodeRequest(*body));
-                              input.size() > wire::kMaxRequest ? Close() : Read();
-                            });
+    socket_.async_wait(asio::posix::descriptor_base::wait_read,
+                       [this, self = shared_from_this()](asio::error_code error) {
+                         if (socket_.is_open()) error ? Close() : TakeInput();
+                       });
   }
 
   void Write(const wire::Reply& reply) {
@@ -51,11 +45,24 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
   std::string input;
 
  private:
+  void TakeInput() {
+    const ssize_t size = Receive(socket_.native_handle(), buffer_, attached_);
+    if (size < 0 && errno == EAGAIN) return Read();
+    if (size <= 0) return Close();
+    if (input.size() <= wire::kMaxRequest) input.append(buffer_.data(), size);
+    if (probe_rank || asked_) return Read();
+    if (const auto body = wire::Body(input)) return Take(wire::DecodeRequest(*body));
+    input.size() > wire::kMaxRequest ? Close() : Read();
+  }
+
   void Take(std::optional<wire::Request> request) {
     using Kind = wire::Request::Kind;
     input.clear();
-    if (request && request->kind == Kind::kHeartbeat) owner_.emit_(Progressed{.heartbeat = true});
-    if (!request || request->kind == Kind::kHeartbeat) return Close();
+    if (!request) return Close();
+    if (request->kind == Kind::kHeartbeat) owner_.emit_(Progressed{Sign::kHeartbeat});
+    if (request->kind == Kind::kBoard)
+      owner_.observers_.Add(request->rank, pid, std::move(attached_));
+    if (request->kind == Kind::kHeartbeat || request->kind == Kind::kBoard) return Close();
     asked_ = request->kind == Kind::kOffer;
     if (asked_) {
       owner_.emit_(WorkerAsked{id_, *std::move(request)});
@@ -74,12 +81,13 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
   uint64_t id_;
   asio::posix::stream_descriptor socket_;
   std::array<char, 8192> buffer_{};
+  Fd attached_;
   std::string output_;
   bool asked_ = false;
 };
 
-WorkerSocket::WorkerSocket(EventLoop& loop, std::function<void(Event)> emit)
-    : loop_(loop), emit_(std::move(emit)) {
+WorkerSocket::WorkerSocket(EventLoop& loop, Observers& observers, std::function<void(Event)> emit)
+    : loop_(loop), observers_(observers), emit_(std::move(emit)) {
   const std::string name = FreshSocketName("ptlaunch-workers-");
   auto socket = ListenLocally(name);
   if (!socket.ok()) return;
@@ -106,12 +114,15 @@ void WorkerSocket::Answer(const AnswerWorker& answer) {
 }
 
 std::optional<WorkerSocket::Probe> WorkerSocket::FindProbe(int rank) {
+  const Observers::Observer* observer = observers_.Find(rank);
+  std::optional<Probe> found;
   for (const auto& [id, connection] : connections_) {
-    // Its forked children may be keeping the connection open.
-    if (connection->probe_rank == rank && IsDescendant(connection->pid))
-      return Probe{connection->pid, &connection->input};
+    const bool is_better = !found || (observer != nullptr && connection->pid == observer->pid);
+    // If the process has exited, its forked children may be keeping the connection open.
+    if (connection->probe_rank == rank && is_better && IsDescendant(connection->pid))
+      found = Probe{connection->pid, &connection->input};
   }
-  return std::nullopt;
+  return found;
 }
 
 }  // namespace ptlaunch::agent

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "agent/core/events.h"
+#include "agent/services/observers.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/listener.h"
 
@@ -25,14 +26,15 @@ class WorkerSocket {
     std::string* text = nullptr;
   };
 
-  // Emits WorkerAsked and Progressed.
-  WorkerSocket(EventLoop& loop, std::function<void(Event)> emit);
+  // Emits WorkerAsked and Progressed, and passes the workers' boards to `observers`.
+  WorkerSocket(EventLoop& loop, Observers& observers, std::function<void(Event)> emit);
   ~WorkerSocket();
 
   // Empty if it could not be opened, which only the worker APIs and stacks miss.
   const std::string& name() const { return name_; }
   void Answer(const AnswerWorker& answer);
-  // The rank's oldest, which is the worker itself or the Python that its wrapper started.
+  // Of the rank's Python processes, the one that has a process group. Without such a process, the
+  // oldest, which is the worker itself or the Python that its wrapper started.
   std::optional<Probe> FindProbe(int rank);
 
  private:
@@ -41,6 +43,7 @@ class WorkerSocket {
   void Accept(Fd socket);
 
   EventLoop& loop_;
+  Observers& observers_;
   std::function<void(Event)> emit_;
   std::string name_;
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;

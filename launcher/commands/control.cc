@@ -15,6 +15,7 @@
 #include "launcher/status/views.h"
 #include "lib/failure/diagnosis.h"
 #include "lib/failure/json.h"
+#include "lib/failure/stacks.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::control {
@@ -164,10 +165,13 @@ absl::Status RunCommand(Command command, FlagReader& flags, std::vector<std::str
   if (command != Command::kStacks) return WriteAll(STDOUT_FILENO, Printable(reply->text()) + "\n");
   const v1::Diagnosis& diagnosis = reply->diagnosis();
   if (!flags.Switch("json")) {
-    return WriteAll(
-        STDOUT_FILENO,
-        absl::StrCat("If the job is hung: ", Printable(diagnosis.conclusion()),
-                     ". Stacks, innermost first:", DescribeStacks(diagnosis, 200), "\n"));
+    const std::string verdict = NameOf(diagnosis.finding());
+    const std::string groups = DescribeGroups(diagnosis);
+    return WriteAll(STDOUT_FILENO,
+                    absl::StrCat("If the job is hung: ", Printable(diagnosis.conclusion()),
+                                 verdict.empty() ? "" : " (verdict: " + verdict + ")",
+                                 ". Stacks, innermost first:", DescribeStacks(diagnosis, 200),
+                                 groups.empty() ? "" : "\nCollectives:", groups, "\n"));
   }
   Json json = {{"version", 1}};
   json.update(ToJson(diagnosis));

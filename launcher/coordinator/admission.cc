@@ -25,7 +25,8 @@ auto AsFlags(const v1::Settings& settings) {
       {"--hang-timeout",
        settings.hang_timeout_ms() == 0
            ? "unset"
-           : absl::StrCat(static_cast<double>(settings.hang_timeout_ms()) / 1000)},
+           : absl::StrCat(settings.learns_hang_timeout() ? "auto:" : "",
+                          static_cast<double>(settings.hang_timeout_ms()) / 1000)},
       {"--tp", number(layout.tp())},
       {"--pp", number(layout.pp())},
       {"--cp", number(layout.cp())},

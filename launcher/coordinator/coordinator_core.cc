@@ -8,6 +8,7 @@
 #include "launcher/coordinator/admission.h"
 #include "launcher/coordinator/directives.h"
 #include "launcher/coordinator/drain.h"
+#include "launcher/coordinator/findings.h"
 #include "launcher/coordinator/job_status.h"
 #include "lib/failure/cause.h"
 #include "lib/job/guards.h"
@@ -98,6 +99,7 @@ void CoordinatorCore::On(const StateReceived& received) {
   node->Keep(state);
   node->peer_address = received.peer_address;
   node->heard = now();
+  node->heard_monotonic = clock_.monotonic();
   job_.roster.SetStream(*node, received.stream);
   // The hosting node's agent shares this process, so it cannot be lost while this code runs.
   const bool hosts = id == job_.config.host;
@@ -133,7 +135,7 @@ void CoordinatorCore::On(const Command& command) {
   } else if (action != v1::ControlRequest::STACKS) {
     effects_.emplace_back(ErrorReply(command.call, "this coordinator does not know that action"));
   } else if (job_.has_workers()) {
-    if (!job_.survey) StartSurvey();
+    if (!job_.survey) StartSurvey(Concern::kNone);
     job_.survey->AddCall(command.call);
   } else {
     effects_.emplace_back(
@@ -276,17 +278,18 @@ void CoordinatorCore::Advance() {
     for (const AgentId id : job_.generation->exchanges().TakeWoken(now())) {
       if (const Node* node = job_.roster.Find(id)) Tell(*node);
     }
-    if (!job_.survey && job_.generation->LooksHung()) StartSurvey();
   }
-  if (job_.survey && (!job_.has_workers() || job_.survey->IsOver(now(), job_.generation->size())))
-    FinishSurvey();
+  AdvanceSurvey();
   if (job_.workers_running()) {
     const bool is_whole = job_.generation->ended_count() == 0 && !job_.recovery;
     if (const int added =
             job_.formation.Growth(now(), job_.roster, job_.generation->size(), is_whole))
       StopOn(blame().Report(MakeCause(Cause::NODES_JOINED, Count(added, "node") + " joined")));
   }
-  bool has_news = job_.has_workers() && job_.generation->all_ended();
+  // Workers that have all exited can still be surveyed, because their agents have their last
+  // records.
+  bool has_news = job_.has_workers() && job_.generation->all_ended() &&
+                  job_.generation->watch().Due(blame()) != Concern::kVictim;
   if (has_news) Settle();
   has_news |= job_.restarts.EndBackoffIfDue(now());
   if (job_.phase() == Phase::kForming &&
@@ -390,35 +393,44 @@ void CoordinatorCore::BeginRecovery(const v1::Ticket& newest) {
 void CoordinatorCore::StopOn(Blame::Change change) {
   if (change != Blame::Change::kFirstCause) return;
   job_.roster.ExpireOverdue(now());
+  job_.generation->watch().TakeNews(now(), blame());
   TellAll();
 }
 
-void CoordinatorCore::StartSurvey() {
-  job_.survey.emplace(now(), job_.config.coordinator_id + ++surveys_);
+void CoordinatorCore::AdvanceSurvey() {
+  if (!job_.has_workers()) {
+    if (job_.survey) FinishSurvey();
+    return;
+  }
+  const Generation& generation = *job_.generation;
+  const int expected = job_.recovery ? generation.size() : generation.present_count();
+  if (job_.survey && job_.survey->IsOver(now(), expected)) FinishSurvey();
+  // Answers from before a failure would not show the failure, so a new concern begins a new survey.
+  Watch& watch = job_.generation->watch();
+  if (const Concern concern = watch.Due(blame());
+      concern > (job_.survey ? job_.survey->concern() : Concern::kNone))
+    StartSurvey(concern);
+  if (watch.TakeNews(now(), blame())) TellAll();
+}
+
+void CoordinatorCore::StartSurvey(Concern concern) {
+  const auto calls = job_.survey ? job_.survey->calls() : std::vector<CallId>();
+  job_.survey.emplace(now(), job_.config.coordinator_id + ++surveys_, concern);
+  for (const CallId call : calls) job_.survey->AddCall(call);
   TellAll();
 }
 
 void CoordinatorCore::FinishSurvey() {
   Survey survey = *std::exchange(job_.survey, std::nullopt);
-  std::vector<int> silent;
-  if (job_.recovery)
-    silent.assign(job_.recovery->vacancies().begin(), job_.recovery->vacancies().end());
-  for (const auto& [id, node] : job_.roster.nodes()) {
-    if (node.member_rank && !survey.HasAnswered(id)) silent.push_back(*node.member_rank);
-  }
-  std::ranges::sort(silent);
-  v1::Diagnosis diagnosis = survey.Conclude(silent);
+  Findings findings = FindingsOf(job_, survey);
   for (const CallId call : survey.calls()) {
     Reply reply{call};
-    *reply.reply.mutable_diagnosis() = diagnosis;
+    *reply.reply.mutable_diagnosis() = findings.diagnosis;
     effects_.emplace_back(std::move(reply));
   }
-  // Each answer was a fresh state, so the job is hung only if it still looks so. A member that gave
-  // no answer may be making progress. If it is dead instead, its lease will end.
-  if (!silent.empty() || !job_.has_workers() || !job_.generation->LooksHung()) return;
-  StopOn(blame().Report(HangCause(std::move(diagnosis),
-                                  job_.generation->heartbeats_stopped() ? "heartbeat" : "output",
-                                  absl::Milliseconds(settings().hang_timeout_ms()))));
+  if (!job_.has_workers()) return;
+  StopOn(job_.generation->watch().Conclude(now(), survey.concern(), std::move(findings), settings(),
+                                           blame()));
 }
 
 // No member has a process left, so the job either restarts or finishes.
@@ -451,7 +463,7 @@ void CoordinatorCore::Settle() {
 }
 
 void CoordinatorCore::RecordEnd(const std::optional<Cause>& cause, bool charged) {
-  v1::Generation entry = job_.generation->Summary();
+  v1::Generation entry = job_.generation->Summary(now());
   entry.set_ended_ms(UnixMillis());
   if (cause) *entry.mutable_cause() = *cause;
   entry.set_charged(charged);

@@ -63,7 +63,8 @@ class CoordinatorCore {
   void LearnFrom(Node& node, const v1::AgentState& state, const v1::Ticket& newest);
   void BeginRecovery(const v1::Ticket& newest);
   void StopOn(Blame::Change change);
-  void StartSurvey();
+  void AdvanceSurvey();
+  void StartSurvey(Concern concern);
   void FinishSurvey();
   void Settle();
   void RecordEnd(const std::optional<v1::Cause>& cause, bool charged);

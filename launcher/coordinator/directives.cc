@@ -35,6 +35,7 @@ v1::Directive OrderForMember(const JobState& job, const Node& node, bool has_ans
   }
   v1::Directive::Stop& stop = *directive.mutable_stop();
   stop.set_generation(generation.number());
+  stop.set_hold(generation.watch().holds());
   *stop.mutable_cause() = generation.blame().brief();
   if (node.state.generation() != generation.number()) *stop.mutable_ticket() = ticket;
   return directive;
@@ -88,6 +89,11 @@ rpc::SplitDirective DirectiveFor(const JobState& job, const Node& node) {
     if (rpc::SharedPart news = job.run.RestartNewsFor(node.state))
       split.shared.push_back(std::move(news));
     if (job.survey && node.member_rank) directive.set_survey(job.survey->id());
+    if (node.member_rank) directive.set_notice(job.generation->watch().notice());
+    if (node.state.sent_us() != 0 && node.state.ping()) {
+      directive.mutable_clock()->set_sent_us(node.state.sent_us());
+      directive.mutable_clock()->set_received_us(absl::ToInt64Microseconds(node.heard_monotonic));
+    }
     directive.set_drain(node.draining);
   }
   directive.set_probe(!node.challengers.empty() && !node.state.has_leaving());

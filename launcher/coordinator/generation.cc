@@ -14,9 +14,8 @@ Generation::Generation(absl::Duration now, v1::Ticket shared,
     : shared_(std::move(shared)),
       began_(now),
       open_store_(std::move(open_store)),
-      exited_(shared_.world_size()) {
-  activity_counts_[AgentState::ACTIVE] = size();
-}
+      exited_(shared_.world_size()),
+      watch_(shared_.node_count()) {}
 
 Generation::Stage Generation::stage() const {
   if (open_store_) return Stage::kOpeningStore;
@@ -58,8 +57,8 @@ void Generation::Start() {
 void Generation::TakeReport(absl::Duration now, const AgentState& state) {
   Member& member = members_.at(IdOf(state));
   blame_.NoteAlive(IdOf(state));
-  --activity_counts_[std::exchange(member.activity, state.activity())];
-  ++activity_counts_[member.activity];
+  watch_.TakeReport(state);
+  training_.TakeReport(now, state, member.ticket.base_rank());
   exchanges_.Update(now, state, member.ticket);
   for (const int rank : state.exited_ranks()) MarkExited(rank);
   if (!state.busy()) MarkEnded(member, state);
@@ -86,17 +85,11 @@ void Generation::MarkExited(int64_t rank) {
   if (rank >= 0 && rank < std::ssize(exited_)) exited_[rank] = true;
 }
 
-// Once any worker sends heartbeats, only heartbeats count as progress. Before that, output does.
-bool Generation::LooksHung() const {
-  const auto& counts = activity_counts_;
-  if (stage() != Stage::kRunning || counts[AgentState::BEATING] > 0) return false;
-  return heartbeats_stopped() || (counts[AgentState::ACTIVE] == 0 && counts[AgentState::QUIET] > 0);
-}
-
-v1::Generation Generation::Summary() const {
+v1::Generation Generation::Summary(absl::Duration now) const {
   v1::Generation entry = StartOf(shared_);
   entry.set_stopped_ranks(stopped_ranks_);
   entry.set_failed_ranks(failed_ranks_);
+  training_.CopyTo(now, entry);
   return entry;
 }
 

@@ -3,7 +3,6 @@
 #ifndef PTLAUNCH_LAUNCHER_COORDINATOR_GENERATION_H_
 #define PTLAUNCH_LAUNCHER_COORDINATOR_GENERATION_H_
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -11,6 +10,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
 #include "launcher/coordinator/exchanges.h"
+#include "launcher/coordinator/training.h"
+#include "launcher/coordinator/watch.h"
 #include "lib/failure/blame.h"
 #include "proto/messages.pb.h"
 
@@ -25,7 +26,6 @@ class Generation {
     int nproc = 0;
     // The node has no process of this generation left.
     bool ended = false;
-    v1::AgentState::Activity activity = v1::AgentState::ACTIVE;
   };
 
   // `shared` is any ticket of the generation. With `open_store`, no worker has started yet. Without
@@ -42,6 +42,9 @@ class Generation {
   const Blame& blame() const { return blame_; }
   Exchanges& exchanges() { return exchanges_; }
   const Exchanges& exchanges() const { return exchanges_; }
+  Watch& watch() { return watch_; }
+  const Watch& watch() const { return watch_; }
+  const Training& training() const { return training_; }
 
   void AddMember(const v1::AgentState& state, v1::Ticket ticket);
   const Member& member(AgentId id) const { return members_.at(id); }
@@ -64,10 +67,10 @@ class Generation {
   int ended_count() const { return ended_count_; }
   bool all_ended() const { return ended_count_ == size(); }
   bool succeeded() const { return succeeded_count_ == size(); }
-  bool LooksHung() const;
-  bool heartbeats_stopped() const { return activity_counts_[v1::AgentState::BEATS_STOPPED] > 0; }
+  // The members that are still in the job.
+  int present_count() const { return static_cast<int>(members_.size()); }
   // Its entry in the history, without the time and the cause of its end.
-  v1::Generation Summary() const;
+  v1::Generation Summary(absl::Duration now) const;
 
  private:
   void MarkEnded(Member& member, const v1::AgentState& state);
@@ -78,7 +81,6 @@ class Generation {
   std::optional<v1::Directive::OpenStore> open_store_;
   std::optional<int> store_port_;
   absl::flat_hash_map<AgentId, Member> members_;
-  std::array<int, v1::AgentState::Activity_ARRAYSIZE> activity_counts_{};
   int ended_count_ = 0;
   int succeeded_count_ = 0;
   int stopped_ranks_ = 0;
@@ -86,6 +88,8 @@ class Generation {
   std::vector<bool> exited_;  // By rank.
   Exchanges exchanges_;
   Blame blame_;
+  Watch watch_;
+  Training training_;
 };
 
 }  // namespace ptlaunch::coordinator

@@ -69,6 +69,7 @@ v1::JobStatus StatusOf(const JobState& job, absl::Duration now) {
   if (job.has_workers()) {
     status.set_world_size(job.generation->shared().world_size());
     status.set_mics_intra_size(job.generation->shared().mics_intra_size());
+    job.generation->training().CopyTo(now, status);
   }
   for (const v1::Generation& entry : job.run.history().entries()) {
     v1::Generation& copy = *status.add_history() = entry;

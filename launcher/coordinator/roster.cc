@@ -39,8 +39,9 @@ v1::Cause Node::LossAt(absl::Duration now) const {
 }
 
 void Node::Keep(const v1::AgentState& received) {
-  if (received.offers().empty() && received.stacks().empty() &&
-      !received.failure().has_evidence() && !received.verdict().has_cause()) {
+  if (received.offers().empty() && received.stacks().empty() && received.arrivals().empty() &&
+      !received.has_pace() && !received.failure().has_evidence() &&
+      !received.verdict().has_cause()) {
     state = received;
     return;
   }
@@ -48,6 +49,9 @@ void Node::Keep(const v1::AgentState& received) {
   v1::AgentState slim = received;
   slim.clear_offers();
   slim.clear_stacks();
+  slim.clear_records();
+  slim.clear_arrivals();
+  slim.clear_pace();
   if (slim.has_failure()) slim.mutable_failure()->clear_evidence();
   if (slim.has_verdict()) slim.mutable_verdict()->clear_cause();
   state.CopyFrom(slim);

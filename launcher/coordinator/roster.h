@@ -23,6 +23,8 @@ struct Node {
   v1::AgentState state;
   std::string peer_address;
   absl::Duration heard;
+  // The same moment on the clock that also runs while the coordinator is paused.
+  absl::Duration heard_monotonic;
   // New nodes that claim this node's static node rank, and wait to learn whether this one is alive.
   std::set<StreamId> challengers;
 
@@ -47,7 +49,8 @@ struct Node {
   std::string Name() const;
   // The cause to give if the node's lease ends now.
   v1::Cause LossAt(absl::Duration now) const;
-  // Stores all but the large parts of a state: offers, stacks, evidence and the verdict's cause.
+  // Stores all but the large parts of a state: offers, what the workers have shown, evidence and
+  // the verdict's cause.
   void Keep(const v1::AgentState& received);
 };
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "launcher/flags/endpoint.h"
 #include "launcher/job/describe_devices.h"
 #include "launcher/job/describe_layout.h"
@@ -103,15 +104,36 @@ bool ReadWorkerStore(FlagReader& flags, const Machine& machine, const Rendezvous
   return !rendezvous.static_ranks && machine.Variable("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
 }
 
-void ReadFailurePolicy(FlagReader& flags, Job& job) {
-  Timeouts& timeouts = job.timeouts;
-  timeouts.backoff = flags.Seconds("restart-backoff", absl::ZeroDuration());
-  timeouts.hang = flags.Seconds("hang-timeout", absl::ZeroDuration());
+void ReadHangTimeout(FlagReader& flags, Timeouts& timeouts) {
+  const std::string lowered = absl::AsciiStrToLower(flags.Text("hang-timeout"));
+  std::string_view text = lowered;
+  timeouts.stall_is_hang = absl::ConsumePrefix(&text, "auto");
+  bool is_valid = !flags.Has("hang-timeout") || ParseSeconds(text, timeouts.hang);
+  if (timeouts.stall_is_hang) {
+    absl::Duration& shortest = timeouts.shortest_stall;
+    is_valid = text.empty() || (absl::ConsumePrefix(&text, ":") && ParseSeconds(text, shortest) &&
+                                shortest >= absl::Seconds(1));
+    timeouts.hang = shortest;
+  }
+  if (!is_valid) {
+    flags.Refuse("hang-timeout",
+                 "expected a number of seconds, auto, or auto:SECONDS with at least 1 second");
+  }
+  const absl::Duration hang = timeouts.hang;
   timeouts.startup = flags.Seconds(
       "startup-timeout",
-      std::max(timeouts.hang + std::min(5 * timeouts.hang, absl::Minutes(10)), absl::Seconds(30)));
-  if (flags.Has("startup-timeout") && timeouts.hang == absl::ZeroDuration())
+      std::max(timeouts.stall_is_hang ? 10 * hang : hang + std::min(5 * hang, absl::Minutes(10)),
+               absl::Seconds(30)));
+  if (timeouts.stall_is_hang) timeouts.shortest_stall_at_start = timeouts.startup;
+  if (flags.Has("startup-timeout") && hang == absl::ZeroDuration())
     flags.WarnAbout("startup-timeout", "has no effect without --hang-timeout");
+}
+
+void ReadFailurePolicy(FlagReader& flags, Job& job) {
+  job.timeouts.backoff = flags.Seconds("restart-backoff", absl::ZeroDuration());
+  ReadHangTimeout(flags, job.timeouts);
+  if (flags.Has("observe") && !ParseSwitch(flags.Text("observe"), job.observe))
+    flags.Refuse("observe", "expected on or off");
   const std::string codes = flags.Text("no-restart-codes");
   for (const std::string_view text : absl::StrSplit(codes, ',', absl::SkipWhitespace())) {
     int code = 0;
@@ -121,9 +143,11 @@ void ReadFailurePolicy(FlagReader& flags, Job& job) {
   }
 }
 
-// Python finds sitecustomize there, which lets ptlaunch ask for a worker's stack.
+// Python finds sitecustomize there, which installs the observer and lets ptlaunch ask for stacks.
 void AddPythonSupport(const Machine& machine, Job& job) {
   job.environment.erase("PTLAUNCH_SOCKET");
+  job.environment.erase("PTLAUNCH_OBSERVE");
+  if (!job.observe) job.environment["PTLAUNCH_OBSERVE"] = "off";
   job.environment["PTLAUNCH_PYTHON"] = machine.python;
   if (job.support_folder.contains(':')) return;
   std::vector<std::string> folders = {job.support_folder + "/boot"};

@@ -40,6 +40,7 @@ agent::Config MakeAgentConfig(const Job& job) {
   config.settings.set_static_ranks(rendezvous.static_ranks);
   config.settings.set_worker_store(job.worker_store);
   config.settings.set_hang_timeout_ms(absl::ToInt64Milliseconds(job.timeouts.hang));
+  config.settings.set_learns_hang_timeout(job.timeouts.stall_is_hang);
   *config.settings.mutable_layout() = ToMessage(job.layout);
   config.node.set_agent_id(RandomId());
   config.node.set_hostname(job.hostname);

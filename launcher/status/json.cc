@@ -33,6 +33,7 @@ std::string RenderJson(Jobs jobs) {
                     {"max_restarts", settings.max_restarts()},
                     {"nodes", std::move(nodes)},
                     {"generations", std::move(generations)}});
+    AddTraining(job.has_pace() ? &job.pace() : nullptr, job.stragglers(), list.back());
   }
   return Dump({{"version", 1}, {"jobs", std::move(list)}});
 }

@@ -1,13 +1,16 @@
 #include <utf8_validity.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "launcher/status/views.h"
 #include "lib/text/text.h"
@@ -36,6 +39,11 @@ std::vector<std::reference_wrapper<const JobStatus>> LatestRuns(Jobs runs) {
   return latest;
 }
 
+std::string Value(double value) {
+  if (std::isfinite(value)) return absl::StrFormat("%.15g", value);
+  return std::isnan(value) ? "NaN" : value > 0 ? "+Inf" : "-Inf";
+}
+
 }  // namespace
 
 std::string RenderMetrics(Jobs runs) {
@@ -47,9 +55,9 @@ std::string RenderMetrics(Jobs runs) {
     absl::StrAppend(&out, "# HELP ptlaunch_", name, " ", help, "\n# TYPE ptlaunch_", name,
                     " gauge\n");
   };
-  const auto sample = [&](const JobStatus& job, const std::string& label, int64_t value) {
+  const auto sample = [&](const JobStatus& job, const std::string& label, auto value) {
     absl::StrAppend(&out, "ptlaunch_", name, "{", Label("job_id", job.settings().job_id()),
-                    label.empty() ? "" : ",", label, "} ", value, "\n");
+                    label.empty() ? "" : ",", label, "} ", Value(static_cast<double>(value)), "\n");
   };
   const auto gauge = [&](std::string_view metric, std::string_view help,
                          const std::function<int64_t(const JobStatus&)>& value) {
@@ -65,6 +73,37 @@ std::string RenderMetrics(Jobs runs) {
         [](const JobStatus& job) {
           return job.history().empty() ? 0 : job.history().rbegin()->started_ms() / 1000;
         });
+
+  const auto pace_gauge = [&](std::string_view metric, std::string_view help, auto value) {
+    begin(metric, help);
+    for (const JobStatus& job : jobs) {
+      if (job.has_pace()) sample(job, "", std::invoke(value, job.pace()));
+    }
+  };
+  pace_gauge("step", "The latest step of the current generation.", &v1::Pace::step);
+  pace_gauge("steps_per_second", "The rate over about 30 s up to the latest step.",
+             &v1::Pace::steps_per_second);
+  pace_gauge("seconds_since_step", "The time since the latest step.",
+             [](const v1::Pace& pace) { return static_cast<double>(pace.idle_ms()) / 1000; });
+  begin("reported", "The numbers that the script gives to ptlaunch.heartbeat().");
+  for (const JobStatus& job : jobs) {
+    std::set<std::string> labels;  // Escaping can make two names alike.
+    for (const v1::Number& number : job.pace().numbers()) {
+      const auto [label, is_new] = labels.insert(Label("name", number.name()));
+      if (is_new) sample(job, *label, number.value());
+    }
+  }
+  gauge("stragglers", "Ranks that reach collectives late at each step, up to 16.",
+        &JobStatus::stragglers_size);
+  begin("straggler_lag_seconds", "How late a straggler is at each step.");
+  for (const JobStatus& job : jobs) {
+    for (const v1::Straggler& straggler : job.stragglers()) {
+      sample(job,
+             absl::StrCat(Label("rank", absl::StrCat(straggler.rank())), ",",
+                          Label("host", straggler.hostname())),
+             straggler.lag());
+    }
+  }
 
   begin("phase", "1 for the phase that the job is in.");
   for (const JobStatus& job : jobs) {

@@ -85,6 +85,20 @@ void AppendNodes(std::string& out, const v1::JobStatus& job, const topology::Gro
   out += "</table>";
 }
 
+void AppendTraining(std::string& out, const v1::JobStatus& job) {
+  if (!job.has_pace() && job.stragglers().empty()) return;
+  out += "<h2>Training</h2>";
+  if (job.has_pace()) absl::StrAppend(&out, "<p>", DescribePace(job.pace()), "</p>");
+  out += "<table>";
+  for (const v1::Number& number : job.pace().numbers())
+    absl::StrAppend(&out, "<tr><th>", Text(number.name()), "<td>", number.value());
+  for (const v1::Straggler& straggler : job.stragglers()) {
+    absl::StrAppend(&out, "<tr><th>Straggler<td>rank ", straggler.rank(), " (",
+                    Text(straggler.hostname()), ") is ", DescribeLag(straggler));
+  }
+  out += "</table>";
+}
+
 void AppendGroups(std::string& out, const topology::Layout& layout) {
   constexpr int kMostMembers = 8;
   out += "<h2>Groups</h2><table><tr><th>Name<th>Size<th>Count<th>Rank 0's";
@@ -136,6 +150,7 @@ std::string RenderPage(Jobs jobs) {
       absl::StrAppend(&out, "<br>Waiting for ", Text(job.waiting_for()));
     const auto layout = topology::Layout::Create(FromMessage(job.settings().layout()),
                                                  job.world_size(), job.mics_intra_size());
+    AppendTraining(out, job);
     AppendNodes(out, job, layout ? layout->Find("tp") : nullptr);
     if (layout) AppendGroups(out, *layout);
     if (!job.history().empty()) AppendHistory(out, job);

@@ -35,7 +35,34 @@ void AppendNodes(std::string& out, const v1::JobStatus& job) {
                     "; --json lists all\n");
 }
 
+void AppendTraining(std::string& out, const v1::JobStatus& job) {
+  if (job.has_pace()) {
+    absl::StrAppend(&out, "  ", DescribePace(job.pace()));
+    for (const v1::Number& number : job.pace().numbers())
+      absl::StrAppend(&out, ", ", Printable(number.name()), " ", number.value());
+    out += "\n";
+  }
+  for (const v1::Straggler& straggler : job.stragglers()) {
+    absl::StrAppend(&out, "  straggler: rank ", straggler.rank(), " (",
+                    Printable(straggler.hostname()), ") is ", DescribeLag(straggler), "\n");
+  }
+}
+
 }  // namespace
+
+std::string DescribePace(const v1::Pace& pace) {
+  std::string text = absl::StrCat("step ", pace.step());
+  const double rate = pace.steps_per_second();
+  // The figures of a large job can be several seconds old, which is no reason to remark on them.
+  const absl::Duration idle = absl::Seconds(pace.idle_ms() / 1000);
+  if (idle >= absl::Seconds(10)) absl::StrAppend(&text, " (", InSeconds(idle), " ago)");
+  if (rate > 0) absl::StrAppendFormat(&text, ", %.*g steps/s", rate < 1000 ? 3 : 6, rate);
+  return text;
+}
+
+std::string DescribeLag(const v1::Straggler& straggler) {
+  return absl::StrFormat("%.0f ms late at each step", straggler.lag() * 1000);
+}
 
 std::string Headline(const v1::JobStatus& job) {
   const auto members = std::ranges::count_if(job.nodes(), &v1::NodeStatus::has_node_rank);
@@ -73,6 +100,7 @@ std::string RenderTable(Jobs jobs) {
                     Printable(Headline(job)), "\n");
     if (!job.waiting_for().empty())
       absl::StrAppend(&out, "  waiting for ", Printable(job.waiting_for()), "\n");
+    AppendTraining(out, job);
     if (!job.nodes().empty()) AppendNodes(out, job);
     for (const v1::Generation& generation :
          job.history() | std::views::drop(std::max(0, job.history_size() - kMostGenerations))) {

@@ -20,6 +20,9 @@ std::string RenderPage(Jobs jobs);
 
 // What the table and the page share.
 std::string Headline(const v1::JobStatus& job);
+// "step 1200, 3.5 steps/s", for a job that has a pace.
+std::string DescribePace(const v1::Pace& pace);
+std::string DescribeLag(const v1::Straggler& straggler);
 std::string RankRange(const v1::NodeStatus& node);
 std::string Outcome(const v1::Generation& generation);
 std::string StartTime(const v1::Generation& generation);

@@ -5,8 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/strings/str_split.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/rank_ranges.h"
+#include "lib/failure/symptoms.h"
 
 namespace ptlaunch {
 namespace {
@@ -19,16 +20,13 @@ bool Vanished(const Cause& cause) {
          (cause.kind() == Cause::WORKER_SIGNALLED && cause.signal() != SIGABRT);
 }
 
-// Whether the worker's last output says that a peer had gone. A rank that raises an error can take
-// longer to exit than the peers that it takes with it.
+// Whether the worker's error says that a peer was late or had gone. A rank that raises an error can
+// take longer to exit than the peers that it takes with it. An agent of the first release states no
+// symptom, but its evidence shows the symptom.
 bool LooksLikeVictim(const Cause& cause) {
-  // Downloads say "reset by peer" too, so the library must be named on the same line.
-  const auto is_sign = [](std::string_view line) {
-    return (line.contains("gloo") && line.contains(" by peer")) ||
-           line.contains("remote process exited");
-  };
-  const std::vector<std::string_view> lines = absl::StrSplit(cause.evidence().stderr_tail(), '\n');
-  return !Vanished(cause) && !cause.no_restart() && std::ranges::any_of(lines, is_sign);
+  return !Vanished(cause) && !cause.no_restart() &&
+         (cause.symptom() != v1::NO_SYMPTOM ||
+          SymptomOf(cause.evidence().stderr_tail()) != v1::NO_SYMPTOM);
 }
 
 // For these causes ptlaunch itself chose to stop the workers, so how they then end explains
@@ -37,17 +35,40 @@ bool IsFinal(const Cause& cause) {
   return IsFree(cause) || cause.kind() == Cause::STOP_REQUESTED || cause.kind() == Cause::HANG;
 }
 
+bool ExplainsBetter(const Cause& next, const Cause& known) {
+  // A survey can find a node silent well before the node's lease ends.
+  if (known.evidence().diagnosis().finding() == v1::Diagnosis::UNRESPONSIVE)
+    return next.kind() == Cause::NODE_LOST && next.hostname() == known.hostname();
+  if (IsFinal(known) || Vanished(known)) return false;
+  return Vanished(next) ||
+         (known.symptom() != v1::NO_SYMPTOM && next.has_rank() && !LooksLikeVictim(next));
+}
+
+std::string_view WhatHappened(const Cause& victim) {
+  switch (victim.symptom()) {
+    case v1::TIMED_OUT:
+      return "a wait for peers timed out";
+    case v1::PEER_LOST:
+      return "a connection between ranks broke";
+    default:
+      return "a collective failed";
+  }
+}
+
 }  // namespace
+
+bool Blame::has_only_victims() const {
+  return cause_ && cause_->symptom() != v1::NO_SYMPTOM && LooksLikeVictim(*cause_);
+}
 
 Blame::Change Blame::Report(const Cause& cause, std::optional<AgentId> reporter) {
   const bool first = !cause_;
   if (!first) {
     // An agent repeats its failure with the evidence, and may by then blame another of its ranks.
     const bool adds_evidence =
-        cause.has_rank() && cause_->has_rank() &&
+        cause.has_rank() && cause_->has_rank() && !IsFinal(*cause_) &&
         ((reporter && reporter == reporter_) || cause.rank() == cause_->rank());
-    const bool explains_better = !IsFinal(*cause_) && Vanished(cause) && !Vanished(*cause_);
-    if (!adds_evidence && !explains_better) return Change::kNone;
+    if (!adds_evidence && !ExplainsBetter(cause, *cause_)) return Change::kNone;
   }
   SetCause(cause);
   reporter_ = reporter;
@@ -91,6 +112,18 @@ void Blame::NoteLeaving(const Cause& reason) {
 const Cause& Blame::Conclude() {
   const std::optional<Cause>& better = independent_ ? independent_ : signalled_node_;
   if (better && LooksLikeVictim(*cause_)) SetCause(*better);
+  if (!diagnosis_ || !cause_->has_rank() || Vanished(*cause_) || cause_->no_restart())
+    return *cause_;
+  // A rank that failed after the survey, in words that are not known as a symptom, is still no
+  // better an explanation than the survey's suspect.
+  const std::vector<int> suspects = SuspectsOf(*diagnosis_);
+  if (LooksLikeVictim(*cause_) ||
+      (!suspects.empty() && !std::ranges::contains(suspects, cause_->rank()))) {
+    Cause cause = *cause_;
+    cause.mutable_evidence()->set_witness(cause.summary());
+    NameCulprit(cause, WhatHappened(cause), *std::exchange(diagnosis_, std::nullopt));
+    SetCause(cause);
+  }
   return *cause_;
 }
 

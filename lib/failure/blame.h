@@ -5,6 +5,7 @@
 #define PTLAUNCH_LIB_FAILURE_BLAME_H_
 
 #include <optional>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "lib/job/ids.h"
@@ -20,6 +21,8 @@ class Blame {
   const std::optional<v1::Cause>& cause() const { return cause_; }
   // The cause without its evidence, which can be too large to copy for each node.
   const v1::Cause& brief() const { return brief_; }
+  // Whether the best explanation so far is a worker that was only waiting for its peers.
+  bool has_only_victims() const;
 
   // A failure, from the node `reporter` if it came from a node.
   Change Report(const v1::Cause& cause, std::optional<AgentId> reporter = std::nullopt);
@@ -34,6 +37,8 @@ class Blame {
   void NoteAlive(AgentId node);
   // A worker's failure, now that its output has been read to the end.
   void NoteEvidence(const v1::Cause& failure);
+  // What a survey found after a failure that looked like a victim's.
+  void NoteDiagnosis(v1::Diagnosis diagnosis) { diagnosis_ = std::move(diagnosis); }
   // A member is leaving, for this reason.
   void NoteLeaving(const v1::Cause& reason);
 
@@ -50,6 +55,7 @@ class Blame {
   // The first failure that does not look like the result of another.
   std::optional<v1::Cause> independent_;
   std::optional<v1::Cause> signalled_node_;
+  std::optional<v1::Diagnosis> diagnosis_;
 };
 
 }  // namespace ptlaunch

@@ -1,7 +1,10 @@
 #include "lib/failure/cause.h"
 
 #include <csignal>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "lib/failure/rank_ranges.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch {
@@ -45,6 +48,19 @@ Cause MakeSignalCause(Cause::Kind kind, int signal, std::string_view summary) {
   cause.set_signal(signal);
   cause.set_exit_code(kExitSignalBase + signal);
   return cause;
+}
+
+void NameCulprit(Cause& cause, std::string_view event, v1::Diagnosis diagnosis) {
+  const std::vector<int> suspects = SuspectsOf(diagnosis);
+  cause.set_summary(absl::StrCat(Printable(event), "; ", diagnosis.conclusion()));
+  cause.clear_rank();
+  cause.clear_device();
+  cause.set_hostname(!suspects.empty() && diagnosis.hosts_size() == 1 ? diagnosis.hosts(0) : "");
+  cause.set_local_rank(diagnosis.local_rank());
+  if (suspects.size() == 1 && diagnosis.finding() != v1::Diagnosis::NO_FINDING)
+    cause.set_rank(suspects.front());
+  ToRanges(diagnosis);
+  *cause.mutable_evidence()->mutable_diagnosis() = std::move(diagnosis);
 }
 
 bool IsFree(const Cause& cause) {

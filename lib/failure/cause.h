@@ -38,6 +38,10 @@ inline v1::Cause JobIdWasTaken() {
   return MakeCause(v1::Cause::NODE_LOST, "its nodes were lost, and a later job took the job id");
 }
 
+// Makes the diagnosis the cause's evidence. The cause then names the diagnosis's suspect if there
+// is exactly one and the evidence is firm, and otherwise names no rank. `event` begins the summary.
+void NameCulprit(v1::Cause& cause, std::string_view event, v1::Diagnosis diagnosis);
+
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);
 

@@ -3,6 +3,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "lib/failure/rank_ranges.h"
+#include "lib/failure/stacks.h"
 
 namespace ptlaunch {
 namespace {
@@ -18,16 +19,17 @@ constexpr const char* kQueue = R"(File "/env/lib/python3/queue.py", line 3 in ge
 constexpr const char* kMain = R"(File "train.py", line 4 in main)";
 
 v1::Diagnosis Of(const std::vector<std::vector<std::string>>& frames_by_rank,
-                 Stack::Condition last = Stack::RUNNING) {
+                 Stack::Condition last = Stack::RUNNING, bool on_gpu = false) {
   std::vector<Stack> stacks;
   for (const auto& frames : frames_by_rank) {
     Stack& stack = stacks.emplace_back();
     stack.add_ranks(static_cast<int>(stacks.size()) - 1);
     stack.set_hostname("h");
+    stack.set_on_gpu(on_gpu);
     stack.mutable_frames()->Assign(frames.begin(), frames.end());
   }
   stacks.back().set_condition(last);
-  return Diagnose(stacks);
+  return Diagnose({.stacks = MergeStacks(stacks), .world_size = static_cast<int>(stacks.size())});
 }
 
 TEST(Diagnosis, RanksOutsideTheCollectiveAreSuspects) {
@@ -57,6 +59,20 @@ TEST(Diagnosis, SaysWhenNoRankStandsOut) {
     EXPECT_EQ(diagnosis.conclusion(), "the evidence does not single out a rank");
     EXPECT_EQ(diagnosis.suspects_size(), 0);
   }
+}
+
+TEST(Diagnosis, OnAGpuWaitingRanksStandAtAnyLineAndBackwardIsNoWait) {
+  const char* const backward =
+      R"(File "/env/lib/python3/graph.py", line 5 in _engine_run_backward)";
+  const char* const print = R"(File "train.py", line 9 in log)";
+  const auto suspects = [](const std::vector<std::vector<std::string>>& frames_by_rank) {
+    return SuspectsOf(Of(frames_by_rank, Stack::RUNNING, /*on_gpu=*/true));
+  };
+  EXPECT_THAT(suspects({{print}, {kMain}, {backward}, {kMain}}), testing::IsEmpty());
+  EXPECT_THAT(suspects({{print}, {kMain}, {backward}, {kMain}, {kMain}}), testing::IsEmpty());
+  EXPECT_THAT(suspects({{print}, {kMain}, {kMain}}), testing::IsEmpty());
+  EXPECT_THAT(suspects({{kMain}, {backward}, {kMain}}), testing::ElementsAre(1));
+  EXPECT_THAT(suspects({{kQueue}, {kReduce}, {kReduce}}), testing::ElementsAre(0));
 }
 
 TEST(Diagnosis, ShowsTheOddOnesFirstAndAsText) {

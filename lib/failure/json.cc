@@ -1,9 +1,11 @@
 #include "lib/failure/json.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/time/time.h"
+#include "lib/failure/diagnosis.h"
 #include "lib/failure/rank_ranges.h"
 
 namespace ptlaunch {
@@ -16,6 +18,23 @@ Json Time(int64_t millis) {
   return millis == 0 ? Json()
                      : Json(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromUnixMillis(millis),
                                              absl::UTCTimeZone()));
+}
+
+// JSON has no numbers for these, and null would hide that a loss has diverged.
+Json NumberOrText(double value) {
+  if (std::isfinite(value)) return value;
+  return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
+}
+
+Json ToJson(const v1::GroupPosition& group) {
+  Json parts = Json::array();
+  for (const v1::GroupPosition::Part& part : group.parts()) {
+    parts.push_back({{"ranks", RanksOf(part.ranks())},
+                     {"number", part.unknown() ? Json() : Json(part.number())},
+                     {"kind", OrNull(part.kind())},
+                     {"waiting", part.waiting()}});
+  }
+  return {{"name", group.name()}, {"positions", std::move(parts)}};
 }
 
 }  // namespace
@@ -37,6 +56,7 @@ Json ToJson(const v1::Cause& cause) {
       {"log_folder", OrNull(evidence.log_folder())},
       {"oom_kills", evidence.oom_kills()},
       {"memory_limit", OrNull(evidence.memory_limit())},
+      {"witness", OrNull(evidence.witness())},
       {"hang", evidence.has_diagnosis() ? ToJson(evidence.diagnosis()) : Json()},
   };
 }
@@ -50,13 +70,19 @@ Json ToJson(const v1::Diagnosis& diagnosis) {
          {"condition", absl::AsciiStrToLower(v1::Stack::Condition_Name(stack.condition()))},
          {"frames", std::vector(stack.frames().begin(), stack.frames().end())}});
   }
+  Json groups = Json::array();
+  for (const v1::GroupPosition& group : diagnosis.groups()) groups.push_back(ToJson(group));
   return {{"conclusion", diagnosis.conclusion()},
+          {"verdict", OrNull(NameOf(diagnosis.finding()))},
+          {"collective", OrNull(diagnosis.collective())},
           {"suspects", SuspectsOf(diagnosis)},
+          {"hosts", std::vector(diagnosis.hosts().begin(), diagnosis.hosts().end())},
+          {"groups", std::move(groups)},
           {"stacks", std::move(stacks)}};
 }
 
 Json ToJson(const v1::Generation& generation) {
-  return {
+  Json json = {
       {"generation", generation.generation()},
       {"nodes", generation.node_count()},
       {"world_size", generation.world_size()},
@@ -67,6 +93,23 @@ Json ToJson(const v1::Generation& generation) {
       {"failed_ranks", generation.failed_ranks()},
       {"stopped_ranks", generation.stopped_ranks()},
   };
+  AddTraining(generation.has_pace() ? &generation.pace() : nullptr, generation.stragglers(), json);
+  return json;
+}
+
+void AddTraining(const v1::Pace* pace,
+                 const google::protobuf::RepeatedPtrField<v1::Straggler>& stragglers, Json& json) {
+  const v1::Pace& known = pace != nullptr ? *pace : v1::Pace::default_instance();
+  json["step"] = pace != nullptr ? Json(known.step()) : Json();
+  json["steps_per_second"] = known.steps_per_second() > 0 ? Json(known.steps_per_second()) : Json();
+  json["numbers"] = Json::object();
+  for (const v1::Number& number : known.numbers())
+    json["numbers"][number.name()] = NumberOrText(number.value());
+  json["stragglers"] = Json::array();
+  for (const v1::Straggler& straggler : stragglers) {
+    json["stragglers"].push_back(
+        {{"rank", straggler.rank()}, {"host", straggler.hostname()}, {"lag", straggler.lag()}});
+  }
 }
 
 std::string Dump(const Json& json) {

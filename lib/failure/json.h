@@ -14,6 +14,9 @@ using Json = nlohmann::ordered_json;
 Json ToJson(const v1::Cause& cause);
 Json ToJson(const v1::Diagnosis& diagnosis);
 Json ToJson(const v1::Generation& generation);
+// Adds the keys `step`, `steps_per_second`, `numbers` and `stragglers`.
+void AddTraining(const v1::Pace* pace,
+                 const google::protobuf::RepeatedPtrField<v1::Straggler>& stragglers, Json& json);
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string Dump(const Json& json);

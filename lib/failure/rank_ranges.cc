@@ -48,6 +48,15 @@ std::vector<int> SuspectsOf(const v1::Diagnosis& diagnosis) {
   return Expand(diagnosis.suspects(), diagnosis.suspect_ranges());
 }
 
+std::vector<int> RanksOf(const v1::RankRanges& ranges) { return Expand({}, ranges); }
+
+v1::RankRanges RangesOf(std::span<const int> ranks) {
+  google::protobuf::RepeatedField<int> listed(ranks.begin(), ranks.end());
+  v1::RankRanges ranges;
+  MoveToRanges(listed, ranges);
+  return ranges;
+}
+
 void ToRanges(v1::Diagnosis& diagnosis) {
   MoveToRanges(*diagnosis.mutable_suspects(), *diagnosis.mutable_suspect_ranges());
   for (v1::Stack& stack : *diagnosis.mutable_stacks())
@@ -67,6 +76,7 @@ void ToLists(v1::Diagnosis& diagnosis) {
 
 void Abridge(v1::Diagnosis& diagnosis) {
   ToRanges(diagnosis);
+  diagnosis.clear_groups();
   KeepFirstRuns(*diagnosis.mutable_suspect_ranges());
   for (v1::Stack& stack : *diagnosis.mutable_stacks()) {
     KeepFirstRuns(*stack.mutable_rank_ranges());

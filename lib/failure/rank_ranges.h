@@ -3,6 +3,7 @@
 #ifndef PTLAUNCH_LIB_FAILURE_RANK_RANGES_H_
 #define PTLAUNCH_LIB_FAILURE_RANK_RANGES_H_
 
+#include <span>
 #include <vector>
 
 #include "proto/messages.pb.h"
@@ -12,6 +13,9 @@ namespace ptlaunch {
 // These two read either form. They leave out the ranks that Abridge() has omitted.
 std::vector<int> RanksOf(const v1::Stack& stack);
 std::vector<int> SuspectsOf(const v1::Diagnosis& diagnosis);
+
+std::vector<int> RanksOf(const v1::RankRanges& ranges);
+v1::RankRanges RangesOf(std::span<const int> ranks);
 
 void ToRanges(v1::Diagnosis& diagnosis);
 // For a peer without the capability RANK_RANGES.

@@ -9,8 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lib/failure/cause.h"
-#include "lib/failure/diagnosis.h"
 #include "lib/failure/rank_ranges.h"
+#include "lib/failure/stacks.h"
+#include "lib/failure/symptoms.h"
 #include "lib/os/signals.h"
 #include "lib/text/text.h"
 
@@ -46,7 +47,10 @@ std::string DescribeEvidence(const Cause& cause) {
   if (evidence.has_diagnosis()) {
     absl::StrAppend(&text, ". Stacks, innermost first:",
                     DescribeStacks(evidence.diagnosis(), kFramesInMessage));
-  } else if (!evidence.traceback().empty()) {
+    if (evidence.witness().empty()) return text;
+    absl::StrAppend(&text, "\n  As a result, ", Printable(evidence.witness()));
+  }
+  if (!evidence.traceback().empty()) {
     absl::StrAppend(&text, ". Its traceback:", Quote(evidence.traceback(), 60));
   } else if (!evidence.error_message().empty()) {
     absl::StrAppend(&text, ". Its error:", Quote(evidence.error_message(), 20));
@@ -57,18 +61,23 @@ std::string DescribeEvidence(const Cause& cause) {
   }
   if (!evidence.log_folder().empty()) {
     absl::StrAppend(&text, "\n  Its logs: ",
-                    Printable(absl::StrCat(cause.hostname(), ":", evidence.log_folder())));
+                    evidence.witness().empty() ? Printable(cause.hostname()) + ":" : "",
+                    Printable(evidence.log_folder()));
   }
   return text;
+}
+
+std::string Who(int rank, int local_rank, int pid, std::string_view hostname,
+                std::string_view device) {
+  return absl::StrCat("rank ", rank, " (", hostname, device.empty() ? "" : ", ", device,
+                      ", local rank ", local_rank, pid > 0 ? absl::StrCat(", pid ", pid) : "", ")");
 }
 
 }  // namespace
 
 Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname,
               const std::string& device) {
-  const std::string who = absl::StrCat(
-      "rank ", rank, " (", hostname, device.empty() ? "" : ", ", device, ", local rank ",
-      exited.local_rank, exited.pid > 0 ? absl::StrCat(", pid ", exited.pid) : "", ")");
+  const std::string who = Who(rank, exited.local_rank, exited.pid, hostname, device);
   Cause cause;
   if (exited.signal != 0) {
     cause = MakeSignalCause(Cause::WORKER_SIGNALLED, exited.signal,
@@ -85,6 +94,19 @@ Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname,
   cause.set_rank(rank);
   cause.set_device(device);
   cause.set_local_rank(exited.local_rank);
+  cause.set_symptom(exited.symptom);
+  return cause;
+}
+
+Cause CauseOfRaising(const std::string& traceback, int rank, int local_rank,
+                     const std::string& hostname, const std::string& device) {
+  // Python exits with 1 after an error that the script does not catch.
+  Cause cause = CauseOf({.local_rank = local_rank, .exit_code = 1}, rank, hostname, device);
+  cause.set_summary(Printable(absl::StrCat(Who(rank, local_rank, /*pid=*/0, hostname, device),
+                                           " raised an error, and its peers failed before it had "
+                                           "exited")));
+  cause.mutable_evidence()->set_traceback(traceback);
+  cause.mutable_evidence()->set_error_message(ErrorLine(traceback));
   return cause;
 }
 
@@ -116,10 +138,14 @@ std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
       text.insert(0, "job failed: ");
   }
   if (cause.has_rank() && cause.no_restart()) text += ", which --no-restart-codes lists";
-  if (const int victims = last.failed_ranks() - (cause.has_rank() ? 1 : 0); victims > 0)
-    absl::StrAppend(&text, "; ", Count(victims, "rank"), " failed after it");
+  // A culprit that a diagnosis names has not failed: it is among the ranks that were stopped.
+  const bool culprit_failed = cause.has_rank() && !cause.evidence().has_diagnosis();
+  if (const int victims = last.failed_ranks() - (culprit_failed ? 1 : 0); victims > 0) {
+    absl::StrAppend(&text, "; ", Count(victims, "rank"),
+                    cause.evidence().has_diagnosis() ? " failed" : " failed after it");
+  }
   if (const int stopped_ranks = last.stopped_ranks(); stopped_ranks > 0) {
-    absl::StrAppend(&text, "; ", Count(stopped_ranks, cause.has_rank() ? "other rank" : "rank"),
+    absl::StrAppend(&text, "; ", Count(stopped_ranks, culprit_failed ? "other rank" : "rank"),
                     stopped_ranks == 1 ? " was stopped" : " were stopped");
   }
   return text + DescribeEvidence(cause);

@@ -17,12 +17,17 @@ struct WorkerExited {
   std::string start_error;
   // It was still running when the agent told it to stop, so it is not to blame.
   bool stopped = false;
+  v1::Symptom symptom = v1::NO_SYMPTOM;
 
   bool ok() const { return exit_code == 0 && signal == 0; }
 };
 
 v1::Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostname,
                   const std::string& device);
+
+// For a worker that has raised an error of its own, but has not exited yet.
+v1::Cause CauseOfRaising(const std::string& traceback, int rank, int local_rank,
+                         const std::string& hostname, const std::string& device);
 
 // What happened, with the evidence.
 std::string DescribeCause(const v1::Cause& cause);

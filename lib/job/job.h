@@ -121,6 +121,8 @@ struct Job {
   Credentials credentials;
   std::optional<HostPort> http;
   bool worker_store = false;
+  // Python workers show their steps and PyTorch's records of their collectives.
+  bool observe = true;
   topology::Spec layout;
   NcclOptions nccl;
 

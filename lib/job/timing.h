@@ -36,6 +36,13 @@ struct Timeouts {
   absl::Duration hang;
   // No generation counts as hung before this age, unless its heartbeats stop.
   absl::Duration startup;
+
+  // A job has stalled when it has made no progress for far longer than its own pace explains. That
+  // is never less than the first time. Until the job has shown a pace, it is at least the second.
+  absl::Duration shortest_stall = absl::Minutes(3);
+  absl::Duration shortest_stall_at_start = absl::Minutes(30);
+  // A stall counts as a hang. `hang` and `startup` then equal the two times above.
+  bool stall_is_hang = false;
 };
 
 // The longest pause between a node's attempts to reach its coordinator.

@@ -17,13 +17,21 @@
 namespace ptlaunch {
 namespace {
 
+// The entries of a folder whose names are numbers.
+std::vector<pid_t> IdsIn(const std::string& path) {
+  std::vector<pid_t> ids;
+  const std::unique_ptr<DIR, decltype([](DIR* dir) { closedir(dir); })> folder(
+      opendir(path.c_str()));
+  if (!folder) return ids;
+  while (const dirent* entry = readdir(folder.get())) {
+    if (pid_t id = 0; absl::SimpleAtoi(entry->d_name, &id)) ids.push_back(id);
+  }
+  return ids;
+}
+
 std::multimap<pid_t, Process> ProcessesByParent() {
   std::multimap<pid_t, Process> processes;
-  const std::unique_ptr<DIR, decltype([](DIR* dir) { closedir(dir); })> proc(opendir("/proc"));
-  if (!proc) return processes;
-  while (const dirent* entry = readdir(proc.get())) {
-    pid_t pid = 0;
-    if (!absl::SimpleAtoi(entry->d_name, &pid)) continue;
+  for (const pid_t pid : IdsIn("/proc")) {
     if (const auto process = FindProcess(pid)) processes.emplace(process->parent, *process);
   }
   return processes;
@@ -53,6 +61,16 @@ std::optional<Process> ParseProcessStat(std::string_view stat) {
 std::optional<Process> FindProcess(pid_t pid) {
   const auto stat = ReadFile(absl::StrCat("/proc/", pid, "/stat"), 4096);
   return stat.ok() ? ParseProcessStat(*stat) : std::nullopt;
+}
+
+std::vector<Thread> ThreadsOf(pid_t pid) {
+  std::vector<Thread> threads;
+  const std::string folder = absl::StrCat("/proc/", pid, "/task");
+  for (const pid_t id : IdsIn(folder)) {
+    const auto name = ReadFile(absl::StrCat(folder, "/", id, "/comm"), 64);
+    if (name.ok()) threads.push_back({id, name->substr(0, name->find('\n'))});
+  }
+  return threads;
 }
 
 bool IsDescendant(pid_t pid) {

@@ -28,6 +28,12 @@ std::optional<Process> ParseProcessStat(std::string_view stat);
 
 std::optional<Process> FindProcess(pid_t pid);
 
+struct Thread {
+  pid_t id = 0;
+  std::string name;
+};
+std::vector<Thread> ThreadsOf(pid_t pid);
+
 bool IsDescendant(pid_t pid);
 
 // This process's descendants, parents first, without those in `spared` and theirs. A subreaper

@@ -2,8 +2,10 @@
 
 #include <sys/un.h>
 
+#include <array>
 #include <cerrno>
 #include <cstddef>
+#include <cstring>
 #include <set>
 
 #include "absl/random/random.h"
@@ -58,6 +60,24 @@ ucred PeerOf(int socket) {
   socklen_t size = sizeof(peer);
   getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
   return peer;
+}
+
+ssize_t Receive(int socket, std::span<char> buffer, Fd& attached) {
+  iovec part{buffer.data(), buffer.size()};
+  // The kernel closes whatever descriptors do not fit.
+  alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control{};
+  msghdr message{.msg_iov = &part,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  const cmsghdr* header = size < 0 ? nullptr : CMSG_FIRSTHDR(&message);
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == control.size()) {
+    int descriptor = -1;
+    std::memcpy(&descriptor, CMSG_DATA(header), sizeof(descriptor));
+    attached.Reset(descriptor);
+  }
+  return size;
 }
 
 }  // namespace ptlaunch

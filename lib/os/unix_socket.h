@@ -4,6 +4,7 @@
 
 #include <sys/socket.h>
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,9 @@ Fd ConnectLocally(std::string_view name);
 std::vector<std::string> LocalSockets(std::string_view prefix);
 
 ucred PeerOf(int socket);
+
+// Like read(), but never blocks. If a descriptor came with the bytes, it is put into `attached`.
+ssize_t Receive(int socket, std::span<char> buffer, Fd& attached);
 
 }  // namespace ptlaunch
 

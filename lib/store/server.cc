@@ -51,7 +51,7 @@ class Server::Generation {
 
   absl::flat_hash_set<std::string> allowed_;
   TroubleHandler on_trouble_;
-  std::array<int, 3> reports_{};
+  std::array<int, 4> reports_{};
   std::vector<char> buffer_ = std::vector<char>(256 << 10);
   ReadWatch watch_;
 };
@@ -106,6 +106,8 @@ class Server::Connection : public KeySpace::Client {
       if (*size == 0) break;
       if (absl::Status status = generation_.keys.Apply(request_, *this); !status.ok())
         return status;
+      if (request_.opcode == Opcode::kSet && request_.blobs[0] == "/exception_dump")
+        generation_.Report(Trouble::Kind::kDumpSignal, "");
       rest.remove_prefix(*size);
     }
     input_.erase(0, input_.size() - rest.size());

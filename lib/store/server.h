@@ -20,6 +20,8 @@ struct Trouble {
     kUnknownOpcode,
     // The connection was closed for any other reason.
     kBadClient,
+    // PyTorch has asked all ranks to dump their records, as it does after an NCCL error.
+    kDumpSignal,
   };
   Kind kind = Kind::kBadClient;
   std::string text;

@@ -87,7 +87,7 @@ std::optional<std::string_view> Body(std::string_view data) {
 std::optional<Request> DecodeRequest(std::string_view body) {
   Reader reader(body);
   const int32_t kind = reader.Number();
-  if (kind < 1 || kind > static_cast<int32_t>(Request::Kind::kStacks)) return std::nullopt;
+  if (kind < 1 || kind > static_cast<int32_t>(Request::Kind::kBoard)) return std::nullopt;
   Request request{.kind = static_cast<Request::Kind>(kind), .rank = reader.Number()};
   if (request.kind == Request::Kind::kOffer) {
     request.group = reader.Text();

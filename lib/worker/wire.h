@@ -29,6 +29,8 @@ struct Request {
     kHeartbeat = 2,
     // The caller is a Python process that will write its stack to this connection on SIGURG.
     kStacks = 3,
+    // The caller has attached the descriptor of its board (agent/services/board.h). No reply.
+    kBoard = 4,
   };
 
   Kind kind = Kind::kOffer;

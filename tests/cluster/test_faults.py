@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import time
@@ -114,12 +115,15 @@ def test_a_hung_rank_is_named_and_a_restart_finishes_the_job(hosts, way):
         for h in ("node1", "node2")
     ]
     line = 1 + (WORKERS / "hang.py").read_text().split("# the hang")[0].count("\n")
-    where = (
-        f' at File "{WORKERS}/hang.py", line {line} in hang_if' if way == "sleep" else ": stopped"
-    )
+    found = {
+        "sleep": f"never reached all_reduce #2 of group world, where 3 ranks wait; it is at hang.py:{line}",
+        "stop": "did not answer, while 3 ranks wait in all_reduce #2 of group world; it is stopped",
+    }
     for node in nodes:
         assert node.expect().out.count("finished") == 2
-        assert f"(restart 1 of 1): no output for 5 s; suspect rank 2 (node2){where}" in node.err
+        assert re.search(
+            r"\(restart 1 of 1\): no \w+ for 5 s; rank 2 \(node2\) " + found[way], node.err
+        )
 
 
 def test_out_of_memory_is_named(launch):

@@ -128,7 +128,10 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
                    agent.replies[answer.call] = agent::ToReply(*answer.answer);
                  },
                  [&](const agent::CollectStacks& collect) {
-                   Post(agent, agent::StacksCollected{collect.survey});
+                   agent.survey = collect.survey;
+                   if (agent.answers_surveys)
+                     Post(agent,
+                          agent::StacksCollected{collect.survey, agent.stacks, agent.records});
                  },
                  [&](const agent::Redial&) { HangUp(agent); },
                  [&](const agent::StartWorkers& start) {

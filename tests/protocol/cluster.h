@@ -33,6 +33,11 @@ class Cluster {
     bool workers_ignore_signals = false;
     std::set<int> running;    // Local ranks.
     agent::WorkersGone gone;  // Follows the last of them.
+    // What a survey finds, and the latest survey that the agent was asked for.
+    std::vector<v1::Stack> stacks;
+    std::vector<v1::Records> records;
+    bool answers_surveys = true;
+    uint64_t survey = 0;
 
     std::vector<v1::Ticket> tickets;
     std::string said;

@@ -503,7 +503,7 @@ TEST_F(Protocol, OutputOnAnyNodeIsProgressUntilAWorkerSendsHeartbeats) {
     Deliver(i % 4 == 0 ? a : b, agent::Progressed{});
     Pass(Seconds(4));
   }
-  Deliver(a, agent::Progressed{.heartbeat = true});
+  Deliver(a, agent::Progressed{agent::Sign::kHeartbeat});
   Pass(Seconds(4));
   Deliver(b, agent::Progressed{});
   EXPECT_EQ(a.exit_code, std::nullopt);

@@ -110,6 +110,7 @@ void Workers::FailOne() {
   if (running_.empty()) return;
   WorkerExited exited{.local_rank = *running_.begin(), .exit_code = timeline_.Draw(3)};
   if (exited.exit_code == 0) exited.signal = timeline_.OneIn(2) ? SIGTERM : SIGKILL;
+  if (exited.exit_code == 1) exited.symptom = v1::TIMED_OUT;
   End(exited);
 }
 

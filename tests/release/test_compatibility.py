@@ -88,7 +88,10 @@ def test_both_agents_write_the_same_hang_report(launch, port, tmp_path, coordina
     for node in nodes:
         node.expect(76)
     old, new = (json.loads((tmp_path / age).read_text())["cause"] for age in PROGRAMS)
-    assert old == new
+    # The new agent's report has further keys.
+    assert old == {key: new[key] for key in old} | {
+        "hang": {k: new["hang"][k] for k in old["hang"]}
+    }
     assert new["hang"]["suspects"] == [2]
     server.stop(0)
 
