@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import observer
 import overhead
 import release
 import restarts
@@ -25,6 +26,7 @@ BENCHMARKS = {
         overhead.launch,
         overhead.idle,
         overhead.logs,
+        observer.observer,
         restarts.cold_start,
         restarts.rank_killed,
         restarts.node_killed,

@@ -60,6 +60,14 @@ class Hosts:
         freeze = f"kill -STOP {targets} || :;" if number == "KILL" else ""
         self.run(host, f"{freeze} kill -{number} {targets} || :")
 
+    def add_data_link(self):
+        """Joins node1 and node2 by a second network, on an interface that is called data0."""
+        pids = [(self._folder / f"node{i}.pid").read_text().split()[0] for i in (1, 2)]
+        pair = f"data0 netns {pids[0]} type veth peer name data0 netns {pids[1]}"
+        subprocess.run(["ip", "link", "add", *pair.split()], check=True)
+        for i in (1, 2):
+            self.run(f"node{i}", f"ip addr add 10.78.0.{i}/24 dev data0; ip link set data0 up")
+
     def own_hosts_file(self, host, text):
         """Gives the host an /etc/hosts of its own, and returns a path that edits it."""
         path = self._folder / f"hosts.{host}"

@@ -64,7 +64,7 @@ void AgentCore::SendState() {
   state_.set_sequence(state_.sequence() + 1);
   v1::AgentState state = state_;
   if (generation_) generation_->CopyTo(now(), state, /*with_answered=*/!link_.up());
-  state.set_sent_us(absl::ToInt64Microseconds(clock_.monotonic()));
+  if (state.shows_work()) state.set_sent_us(absl::ToInt64Microseconds(clock_.monotonic()));
   arrivals_.MoveTo(clock_.monotonic(), state);
   has_figures_ = false;
   // The state goes out before any signal to the workers, so that the coordinator hears of a failure

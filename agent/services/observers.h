@@ -39,7 +39,8 @@ class Observers {
   void Poll();
   // Asks every observer for new Records. Their `request` will be the number returned.
   uint32_t Request();
-  // The rank's newest observer that can give records, or seems to have tried. Null if there is none.
+  // The rank's newest observer that can give records, or seems to have tried. Null if there is
+  // none.
   const Observer* Find(int rank) const;
 
  private:

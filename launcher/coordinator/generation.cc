@@ -24,6 +24,7 @@ Generation::Stage Generation::stage() const {
 
 void Generation::AddMember(const AgentState& state, v1::Ticket ticket) {
   members_[IdOf(state)] = {std::move(ticket), state.node().nproc()};
+  watch_.AddMember(state);
 }
 
 void Generation::WriteOff(int absent) {

@@ -42,10 +42,12 @@ void Watch::Count(const Member& member, int weight) {
   ended_ += member.ended ? weight : 0;
 }
 
+void Watch::AddMember(const AgentState& state) {
+  if (members_.try_emplace(IdOf(state)).second && Can(state.node(), v1::INQUIRIES)) ++able_to_hold_;
+}
+
 void Watch::TakeReport(const AgentState& state) {
-  const auto [entry, is_new] = members_.try_emplace(IdOf(state));
-  if (is_new && Can(state.node(), v1::INQUIRIES)) ++able_to_hold_;
-  Member& member = entry->second;
+  Member& member = members_.at(IdOf(state));
   if (state.logged_timeouts() > member.logged_timeouts) {
     any_logged_timeout_ = true;
     alarm_ = std::max(alarm_, Concern::kLoggedTimeout);

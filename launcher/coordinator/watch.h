@@ -18,6 +18,7 @@ class Watch {
  public:
   explicit Watch(int member_count);
 
+  void AddMember(const v1::AgentState& state);
   void TakeReport(const v1::AgentState& state);
   // The most pressing reason for a survey.
   Concern Due(const Blame& blame) const;

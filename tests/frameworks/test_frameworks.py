@@ -1,5 +1,6 @@
 """Scripts written for torchrun, in environments of their own."""
 
+import json
 import os
 import re
 
@@ -25,6 +26,47 @@ def test_the_result_is_the_same_as_under_torchrun(launch, script):
     assert [line.split(",")[0] for line in ours] == ["result: rank 0 of 2", "result: rank 1 of 2"]
     assert len({line.split(",", 1)[1] for line in ours}) == 1
     assert ours == results(program=tool("PTLAUNCH_FRAMEWORKS_PREFIX", "torchrun"))
+
+
+@pytest.mark.parametrize(
+    ("worker", "steps"),
+    [
+        ("with_trainer.py", 8),
+        ("with_lightning.py", 8),
+        ("with_deepspeed.py", 8),
+        ("observed.py compile-inductor", 1),  # A compiled optimizer's steps are not counted.
+    ],
+)
+def test_the_result_is_the_same_with_the_observer_on_and_off(launch, tmp_path, worker, steps):
+    python = tool("PTLAUNCH_FRAMEWORKS_PREFIX", "python")
+    env = {"PYTHON_EXEC": python, "PATH": f"{os.path.dirname(python)}:/usr/bin:/bin"}
+    script, *arguments = worker.split()
+
+    def run(observe):
+        flags = ["--nproc-per-node", 2, "--observe", observe, "--report", "report"]
+        job = launch(*flags, WORKERS / script, *arguments, env=env | {"HF_HUB_OFFLINE": 1}).expect()
+        report = json.loads((tmp_path / "report").read_text())
+        return sorted(re.findall("result: .*", job.out)), report["step"]
+
+    off, on = run("off"), run("on")
+    print(*on[0], sep="\n")
+    assert len(on[0]) == 2
+    assert (on, off[1]) == ((off[0], steps), None)
+
+
+def test_a_culprit_is_named_behind_uv_run(launch, tmp_path):
+    python = tool("PTLAUNCH_FRAMEWORKS_PREFIX", "python")
+    uv = [
+        tool("PTLAUNCH_FRAMEWORKS_PREFIX", "uv"),
+        "run",
+        "--offline",
+        "--no-project",
+        "-p",
+        python,
+    ]
+    worker = ["--no-python", *uv, "python", WORKERS / "faulty.py", "gloo", "loader:2"]
+    job = launch("--nproc-per-node", 4, *worker).expect(1)
+    assert re.search(r"job failed: .*rank 2 .* never reached .* at faulty.py:\d+ in load", job.err)
 
 
 def test_torch_2_1_runs_through_the_fallback(launch):

@@ -29,17 +29,20 @@ def positions(ring: Ring) -> Message:
             by_group[entry.key].setdefault(entry.number, (order, entry))
         elif entry.pending and (transfer := entry.transfer()):
             transfers.append({"peer": transfer[0], "sends": transfer[1], "order": order})
-    now_ns = time.time_ns()
     return {
         "readable": True,
         "groups": [_group_calls(list(calls.values())) for calls in by_group.values()],
         "transfers": transfers[:_MOST_TRANSFERS],
         "overflowed": ring.overflowed,
-        "overdue": any(
-            entry.pending and now_ns - entry.created_ns >= entry.timeout_ms * 1_000_000
-            for entry in ring.entries
-        ),
     }
+
+
+def is_overdue(ring: Ring) -> bool:
+    now_ns = time.time_ns()
+    return any(
+        entry.pending and now_ns - entry.created_ns >= entry.timeout_ms * 1_000_000
+        for entry in ring.entries
+    )
 
 
 def _group_calls(calls: list[tuple[int, Entry]]) -> Message:

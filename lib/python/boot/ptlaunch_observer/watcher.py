@@ -22,6 +22,7 @@ import ptlaunch_stacks
 
 from . import board, main_thread, steps, summaries
 from .board import Slot
+from .long_wait import LongWait
 from .recorder import Recorder, Ring, make_thread_harmless_to_cuda
 
 _POLL_SECONDS = 0.2
@@ -75,6 +76,7 @@ class Watcher:
         self._exit: summaries.Message | None = None
         self._signs = {"completed_collectives": 0, "motion": 0, "request": 0}
         self._motion = main_thread.Motion()
+        self._long_wait = LongWait()
         self._next_count = 0.0
         self._sampling_period = 1
         self._sampled_until = 0.0
@@ -89,6 +91,7 @@ class Watcher:
 
     def note_new_group(self, group: Any) -> None:
         self._exit = self._recorder = None
+        self._long_wait = LongWait()
         self._world_size = group.size()
         # The records number the ranks as this group does, which is of no use if the job does not.
         if (group.rank(), group.size()) == ptlaunch_stacks.rank_and_world_size():
@@ -131,6 +134,10 @@ class Watcher:
             self._next_count = time.monotonic() + min(pause, 5)
         if self._signs != before:
             self._show_signs()
+        if self._signs["completed_collectives"] != before["completed_collectives"]:
+            self._long_wait.note_completion()
+        elif self._long_wait.wants_ring():
+            self._long_wait.keep(self._read())
 
     def _read(self, on_own_thread: bool = True) -> Ring | None:
         try:
@@ -154,7 +161,11 @@ class Watcher:
             records = dict(self._exit)
         records.update(request=request, handles_errors=_handles_nccl_errors())
         if ring and self._recorder:
-            records.update(summaries.positions(ring), asynchronous=self._recorder.is_asynchronous())
+            records.update(
+                summaries.positions(self._long_wait.earlier_ring() or ring),
+                overdue=summaries.is_overdue(ring),
+                asynchronous=self._recorder.is_asynchronous(),
+            )
         self._board.write(Slot.RECORDS, json.dumps(records, ensure_ascii=False))
 
     def _describe_main_thread(self) -> summaries.Message:
@@ -175,7 +186,9 @@ class Watcher:
         if due <= self._sampled_until:
             return
         start = time.thread_time()
-        self._sample(self._read(), until=due)
+        if ring := self._read():
+            self._long_wait.note_timeouts(ring)
+        self._sample(ring, until=due)
         pause = _PAUSE_AFTER_SAMPLING * (time.thread_time() - start)
         self._sampling_period = 1 << math.ceil(math.log2(max(pause, 1)))
 
