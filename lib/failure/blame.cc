@@ -39,6 +39,10 @@ bool ExplainsBetter(const Cause& next, const Cause& known) {
   // A survey can find a node silent well before the node's lease ends.
   if (known.evidence().diagnosis().finding() == v1::Diagnosis::UNRESPONSIVE)
     return next.kind() == Cause::NODE_LOST && next.hostname() == known.hostname();
+  // The rank that never arrived may have raised an error, and have been slow to exit.
+  if (known.evidence().diagnosis().finding() == v1::Diagnosis::NEVER_ARRIVED)
+    return known.has_rank() && next.has_rank() && next.rank() == known.rank() &&
+           !LooksLikeVictim(next);
   if (IsFinal(known) || Vanished(known)) return false;
   return Vanished(next) ||
          (known.symptom() != v1::NO_SYMPTOM && next.has_rank() && !LooksLikeVictim(next));

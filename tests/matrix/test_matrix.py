@@ -70,11 +70,12 @@ def seconds_to_restart(nodes, folder, runs):
 def test_ptlaunch(hosts, tmp_path, backend, fault):
     plan = plan_for(fault, int(os.environ.get("RUNS", 20)))
     flags = ["--rdzv-conf", "keep_alive_interval=3"] if fault == "cut_link" else []
-    if fault == "before_init" and backend != "gloo":
-        # NCCL has no timeout for the making of a communicator.
-        flags = ["--hang-timeout", 8, "--startup-timeout", 8]
-    launchers = [functools.partial(hosts.launch, host) for host in ("node1", "node2")]
     env = variables(hosts, backend, fault)
+    if fault == "before_init" and backend != "gloo":
+        # Nothing times out while NCCL makes a communicator. One heartbeat ends the start-up phase.
+        flags = ["--hang-timeout", 6, "--startup-timeout", 600]
+        env["HEARTBEAT"] = 1
+    launchers = [functools.partial(hosts.launch, host) for host in ("node1", "node2")]
     nodes = faults.start(launchers, PORT, backend[:4], plan, *flags, address="node1", env=env)
     for losses in range(len(plan) if fault == "cut_link" else 0):
         nodes[0].wait_for("(node2) was lost", losses + 1)

@@ -87,6 +87,15 @@ TEST_F(Hangs, AutoAllowsForStartUpAndForAFirstEvaluationThatIsBusy) {
   Train(a, b, 10);
   KeepShowing(b, Sign::kMotion, Minutes(55));
   Train(a, b, 1);
+  EXPECT_EQ(a.said, "");
+}
+
+TEST_F(Hangs, AutoEndsAJobThatHasBeenStillForThreeMinutes) {
+  UseAuto();
+  auto [a, b] = StartPair(0);
+  RankThreeIsStuck(a, b);
+  Train(a, b, 1, Minutes(20));
+  Train(a, b, 10);
   Pass(Seconds(175));
   EXPECT_EQ(a.said, "");
   Pass(Seconds(10));
@@ -202,6 +211,16 @@ TEST_F(Hangs, AnNcclTimeoutEndsTheGenerationOnceTheDumpsHaveHadTheirTime) {
   Pass(Seconds(2));
   EXPECT_EQ(a.exit_code, kExitHang);
   EXPECT_THAT(a.said, HasSubstr(std::string("an NCCL collective timed out; ") + kVerdict));
+}
+
+TEST_F(Hangs, IfTheAbsentRankThenFailsByItselfItsOwnErrorIsTheCause) {
+  auto [a, b] = StartPair(0);
+  RankThreeIsStuck(a, b);
+  b.records[1].set_exiting(true);
+  Deliver(a, agent::DumpSignalled{1});
+  Pass(Seconds(1));
+  EndWorker(b, {.local_rank = 1, .exit_code = 42});
+  EXPECT_EQ(a.exit_code, 42);
 }
 
 TEST_F(Hangs, ALoggedTimeoutCountsOnlyIfTheRecordsBearItOut) {

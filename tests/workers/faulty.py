@@ -101,6 +101,8 @@ if backend == "nccl":
 Path(f"ready-{start}-{rank}").write_text(str(time.time()))
 while len(list(Path().glob(f"ready-{start}-*"))) < 4:
     time.sleep(0.02)
+if os.environ.get("HEARTBEAT"):
+    __import__("ptlaunch").heartbeat()
 load()
 dist.init_process_group(backend, timeout=timeout)
 try:

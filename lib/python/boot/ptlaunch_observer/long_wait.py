@@ -17,41 +17,49 @@ _NEARLY_TIMED_OUT = 0.7
 _RELEVANT_SECONDS = 10
 
 
+class _Wait:
+    def __init__(self, ring: Ring, nearly_timed_out_at: float) -> None:
+        self.ring = ring
+        self.nearly_timed_out_at = nearly_timed_out_at
+        # The last time at which no collective had ended since the ring was read.
+        self.lasted_until = time.time()
+        self.has_ended = False
+
+
 class LongWait:
     def __init__(self) -> None:
         self._shortest_timeout = 1.0
         # When a collective last ended. None once the present pause has been looked into.
         self._quiet_since: float | None = None
-        self._ring: Ring | None = None
-        self._nearly_timed_out_at = 0.0
-        self._ended_at: float | None = None
+        self._wait: _Wait | None = None
 
     def note_timeouts(self, ring: Ring) -> None:
         if ring.entries:
             self._shortest_timeout = min(entry.timeout_ms for entry in ring.entries) / 1000
 
-    def note_completion(self) -> None:
-        self._quiet_since = time.time()
-        self._ended_at = self._ended_at or time.time()
-
-    def wants_ring(self) -> bool:
-        since = self._quiet_since
-        return since is not None and time.time() - since >= self._shortest_timeout / 4
-
-    def keep(self, ring: Ring | None) -> None:
+    def note_count(self, has_changed: bool) -> bool:
+        """Call it with each count of completed collectives. Returns whether to call keep()."""
+        now = time.time()
+        if self._wait and not self._wait.has_ended:
+            self._wait.has_ended = has_changed
+            if not has_changed:
+                self._wait.lasted_until = now
+        if has_changed:
+            self._quiet_since = now
+        if self._quiet_since is None or now - self._quiet_since < self._shortest_timeout / 4:
+            return False
         self._quiet_since = None
-        if ring is None:
-            return
+        return self.earlier_ring() is None
+
+    def keep(self, ring: Ring) -> None:
         self.note_timeouts(ring)
-        oldest = next((entry for entry in ring.entries if entry.pending), None)
-        if oldest and not self.earlier_ring():
-            self._ring, self._ended_at = ring, None
-            self._nearly_timed_out_at = (
-                oldest.created_ns / 1e9 + _NEARLY_TIMED_OUT * oldest.timeout_ms / 1000
-            )
+        if oldest := next((entry for entry in ring.entries if entry.pending), None):
+            timeout = oldest.timeout_ms / 1000
+            self._wait = _Wait(ring, oldest.created_ns / 1e9 + _NEARLY_TIMED_OUT * timeout)
 
     def earlier_ring(self) -> Ring | None:
         """The records from before a timeout, if there has just been one or is about to be."""
-        end = self._ended_at or time.time()
-        is_relevant = end >= self._nearly_timed_out_at and time.time() - end < _RELEVANT_SECONDS
-        return self._ring if is_relevant else None
+        wait = self._wait
+        if wait is None or wait.lasted_until < wait.nearly_timed_out_at:
+            return None
+        return wait.ring if time.time() - wait.lasted_until < _RELEVANT_SECONDS else None

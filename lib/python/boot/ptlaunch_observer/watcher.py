@@ -78,13 +78,14 @@ class Watcher:
         self._motion = main_thread.Motion()
         self._long_wait = LongWait()
         self._next_count = 0.0
+        self._counting_cost = 0.0
         self._sampling_period = 1
         self._sampled_until = 0.0
         # The thread holds this lock while it works, and finish() takes the lock for good.
         self._working = _thread.allocate_lock()
 
     def start(self) -> None:
-        self._show_signs()
+        self._board.write(Slot.SIGNS, json.dumps(self._signs))
         # A threading.Thread would show in threading.enumerate(), and some scripts join all of those.
         _thread.start_new_thread(self._run, ())
         atexit.register(self.finish)
@@ -113,31 +114,42 @@ class Watcher:
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        duties = (
+            self._answer_if_asked,
+            self._look_for_motion,
+            self._count_if_due,
+            self._sample_if_due,
+        )
         while self._working.acquire(blocking=False):
-            for duty in (self._answer_if_asked, self._count, self._sample_if_due):
+            for duty in duties:
                 with contextlib.suppress(Exception):
                     duty()
             self._working.release()
             time.sleep(_POLL_SECONDS)
 
-    def _show_signs(self) -> None:
+    def _show(self, sign: str, value: int) -> bool:
+        """Returns whether the value is new."""
+        if self._signs[sign] == value:
+            return False
+        self._signs[sign] = value
         self._board.write(Slot.SIGNS, json.dumps(self._signs))
+        return True
 
-    def _count(self) -> None:
-        before = dict(self._signs)
-        self._signs["motion"] = self._motion.look()
-        if self._recorder and time.monotonic() >= self._next_count:
-            start = time.thread_time()
-            with contextlib.suppress(Exception):
-                self._signs["completed_collectives"] = self._recorder.completed()
-            pause = _PAUSE_AFTER_COUNTING * (time.thread_time() - start)
-            self._next_count = time.monotonic() + min(pause, 5)
-        if self._signs != before:
-            self._show_signs()
-        if self._signs["completed_collectives"] != before["completed_collectives"]:
-            self._long_wait.note_completion()
-        elif self._long_wait.wants_ring():
-            self._long_wait.keep(self._read())
+    def _look_for_motion(self) -> None:
+        self._show("motion", self._motion.look())
+
+    def _count_if_due(self) -> None:
+        if not self._recorder or time.monotonic() < self._next_count:
+            return
+        start = time.thread_time()
+        completed = self._recorder.completed()
+        # The first count, and any that meets new groups, costs more than the next will.
+        cost, self._counting_cost = self._counting_cost, time.thread_time() - start
+        pause = _PAUSE_AFTER_COUNTING * min(cost, self._counting_cost)
+        self._next_count = time.monotonic() + min(pause, 5)
+        has_changed = self._show("completed_collectives", completed)
+        if self._long_wait.note_count(has_changed) and (ring := self._read()):
+            self._long_wait.keep(ring)
 
     def _read(self, on_own_thread: bool = True) -> Ring | None:
         try:
@@ -149,10 +161,8 @@ class Watcher:
 
     def _answer_if_asked(self) -> None:
         request = self._board.request
-        if request != self._signs["request"]:
-            # If reading the records should block, the launcher still knows that this thread ran.
-            self._signs["request"] = request
-            self._show_signs()
+        # The request is confirmed first. If reading should block, the launcher knows that this thread ran.
+        if self._show("request", request):
             self._answer(self._read(), request)
 
     def _answer(self, ring: Ring | None, request: int) -> None:
