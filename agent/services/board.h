@@ -1,9 +1,9 @@
 // A board is shared memory that a Python worker's observer writes and the agent reads.
 //
 // The board begins with 32-bit words. The agent writes word 0, to ask for the worker's Records.
-// Words 2N and 2N + 1 are the version and the length of slot N. The version is odd while the worker
-// writes the slot. Slot N starts at N times 256 KiB, and holds a message of
-// proto/observations.proto as JSON.
+// Word 1 is 1 while the worker waits for its peers. Words 2N and 2N + 1 are the version and the
+// length of slot N. The version is odd while the worker writes the slot. Slot N starts at N times
+// 256 KiB, and holds a message of proto/observations.proto as JSON.
 #ifndef PTLAUNCH_AGENT_SERVICES_BOARD_H_
 #define PTLAUNCH_AGENT_SERVICES_BOARD_H_
 
@@ -28,6 +28,7 @@ class Board {
   void Request(uint32_t number) const;
   // Call this before a round of Read().
   void Refresh();
+  bool shows_waiting() const { return words_[1] == 1; }
   // `message` is of use only after kNew.
   Reading Read(Slot slot, google::protobuf::Message& message);
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "lib/os/cpu_use.h"
+#include "lib/os/event_loop.h"
+
 namespace ptlaunch::agent {
 namespace {
 
@@ -37,6 +40,23 @@ void Observers::Poll() {
   for (auto& [rank, observers] : by_rank_) {
     for (Observer& observer : observers) Poll(rank, observer);
   }
+  LookAtCpuTimes();
+}
+
+// An evaluation can stay at one line of Python, or run in a child process, and a script without a
+// process group has no thread to show its motion. A rank that waits for its GPU uses CPU time too.
+void Observers::LookAtCpuTimes() {
+  const absl::Duration passed = MonotonicNow() - last_look_;
+  if (passed < absl::Seconds(1)) return;
+  last_look_ += passed;
+  for (auto& [rank, observers] : by_rank_) {
+    for (Observer& observer : observers) {
+      const auto before = std::exchange(observer.cpu_time, std::nullopt);
+      if (std::exchange(observer.was_active, false) || observer.board.shows_waiting()) continue;
+      observer.cpu_time = CpuTimeOfMainThreadAndChildren(observer.pid);
+      if (before && *observer.cpu_time - *before >= passed / 10) emit_(Progressed{Sign::kMotion});
+    }
+  }
 }
 
 void Observers::Poll(int rank, Observer& observer) {
@@ -44,6 +64,7 @@ void Observers::Poll(int rank, Observer& observer) {
   const auto read = [&](Slot slot, google::protobuf::Message& message) {
     const Board::Reading reading = observer.board.Read(slot, message);
     observer.wrote_nonsense |= reading == Board::Reading::kNonsense;
+    observer.was_active |= reading == Board::Reading::kNew && slot <= Slot::kHeartbeat;
     return reading == Board::Reading::kNew;
   };
   for (const Slot slot : {Slot::kOptimizerStep, Slot::kHeartbeat}) {

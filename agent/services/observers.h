@@ -26,6 +26,10 @@ class Observers {
     std::optional<v1::Signs> signs;
     std::optional<v1::Records> records;
     bool wrote_nonsense = false;
+    // The process has made a step since its CPU time was last looked at.
+    bool was_active = true;
+    // At that look, unless the process was active or waiting.
+    std::optional<absl::Duration> cpu_time;
 
     // The process wrote them as it exited, so they answer every request.
     bool has_last_records() const { return records && records->request() == 0; }
@@ -45,11 +49,13 @@ class Observers {
 
  private:
   void Poll(int rank, Observer& observer);
+  void LookAtCpuTimes();
 
   int base_rank_;
   int nproc_;
   std::function<void(Event)> emit_;
   uint32_t request_ = 0;
+  absl::Duration last_look_;
   std::map<int, std::vector<Observer>> by_rank_;
 };
 

@@ -39,6 +39,9 @@ class Board:
         """The launcher raises this number to ask for the records."""
         return self._words[0]
 
+    def show_waiting(self, is_waiting: bool) -> None:
+        self._words[1] = is_waiting
+
     def write(self, slot: Slot, text: str) -> None:
         data = text.encode(errors="replace")
         if len(data) > _SLOT_SIZE:
