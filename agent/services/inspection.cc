@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "lib/failure/stacks.h"
 #include "lib/failure/symptoms.h"
+#include "lib/os/cpu_use.h"
 #include "lib/os/process_table.h"
 
 namespace ptlaunch::agent {
@@ -20,12 +22,15 @@ constexpr size_t kMaxBytes = 1 << 20;
 
 // With these settings PyTorch leaves a worker alive after an NCCL error.
 bool HandlesNcclErrors(const StringMap& environment) {
-  const auto is = [&](std::string_view name, std::string_view value) {
-    const auto found = environment.find(name);
-    return found != environment.end() && found->second == value;
+  const auto setting = [&](const std::string& name) {
+    auto found = environment.find("TORCH_" + name);
+    if (found == environment.end()) found = environment.find(name);
+    return found == environment.end() ? "" : found->second;
   };
-  return is("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0") || is("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2") ||
-         is("TORCH_NCCL_BLOCKING_WAIT", "1");
+  const std::string handling = setting("NCCL_ASYNC_ERROR_HANDLING");
+  bool blocks = false;
+  return handling == "0" || handling == "2" ||
+         (absl::SimpleAtob(setting("NCCL_BLOCKING_WAIT"), &blocks) && blocks);
 }
 
 Records Only(Records::Source source) {
@@ -99,7 +104,9 @@ Inspection::Answer Inspection::AnswerOfLiving(const StackCollector& collector,
   const bool has_ended = observer != nullptr && !IsDescendant(observer->pid);
   // After one program has ended, a wrapper may have started the next.
   if (observer == nullptr || (has_ended && collector.python())) {
-    const bool will_have_one = context_.job.observe && collector.python();
+    // A Python that has children may be a wrapper, whose child has a group but no observer.
+    const bool will_have_one =
+        context_.job.observe && collector.python() && ChildrenOf(*collector.python()).empty();
     return {Only(will_have_one ? Records::NO_GROUP_YET : Records::UNKNOWN)};
   }
   if (observer->has_last_records() ||

@@ -11,6 +11,8 @@ constexpr size_t kFewestSteps = 10;
 constexpr size_t kMostSteps = 30;
 constexpr double kLeastLagSeconds = 0.01;
 constexpr double kLeastLagOfAStep = 0.02;
+// Shorter waits are noise, which would add up over the many collectives of a step.
+constexpr double kLeastWaitSeconds = 0.002;
 constexpr size_t kMostStragglers = 16;
 
 }  // namespace
@@ -48,7 +50,8 @@ void Stragglers::Compare(std::vector<Arrival>& arrivals) {
   for (const Arrival& arrival : arrivals) {
     Step& step = StepOf(arrival);
     if (few_are_late) step.lag = std::max(step.lag, static_cast<float>(arrival.time - usual));
-    if (!is_late(arrival)) step.wait = std::max(step.wait, static_cast<float>(last - arrival.time));
+    if (!is_late(arrival) && last - arrival.time >= kLeastWaitSeconds)
+      step.wait += static_cast<float>(last - arrival.time);
   }
 }
 
@@ -67,11 +70,12 @@ std::vector<v1::Straggler> Stragglers::Find(double step_seconds) const {
   for (const auto& [rank, steps] : steps_) {
     if (steps.size() < kFewestSteps) continue;
     lags.clear();
-    for (const Step& step : steps) lags.push_back(step.lag - step.wait);
+    for (const Step& step : steps) lags.push_back(step.lag);
     std::ranges::sort(lags);
     const double median = lags[lags.size() / 2];
-    // The lag is steady if four steps in five show at least half of it.
-    if (median < least || lags[lags.size() / 5] < median / 2) continue;
+    const auto steady = std::ranges::count_if(
+        steps, [median](const Step& step) { return step.lag - step.wait >= median / 2; });
+    if (median < least || 5 * steady < 4 * std::ssize(steps)) continue;
     found.emplace_back().set_rank(rank);
     found.back().set_lag(std::round(median * 1e4) / 1e4);
   }

@@ -39,7 +39,8 @@ TEST_F(StragglersTest, ARankThatWaitedForTheStragglerIsNotOne) {
   const auto late = [](const std::vector<int>& ranks) {
     return [ranks](int rank, int) { return std::ranges::contains(ranks, rank) ? 30 : 0; };
   };
-  Run("tp", {2, 3}, late({3}));
+  for (const char* layer : {"a", "b", "c"})
+    Run(layer, {2, 3}, [](int rank, int) { return rank == 3 ? 10 : 0; });
   Run("even", {0, 2, 4, 6}, late({2}));
   Run("odd", {1, 3, 5, 7}, late({3}));
   const std::vector<v1::Straggler> found = stragglers.Find(1);
@@ -50,7 +51,7 @@ TEST_F(StragglersTest, ARankThatWaitedForTheStragglerIsNotOne) {
 }
 
 TEST_F(StragglersTest, UnevenWorkThatMovesFromRankToRankIsNoStraggling) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   Run("dp", {0, 1, 2, 3}, [&](int, int) { return static_cast<int>(random() % 200); });
   Run("pair", {4, 5}, [](int rank, int step) { return rank == 4 && step % 3 != 0 ? 100 : 0; });
   EXPECT_THAT(stragglers.Find(1), IsEmpty());

@@ -141,8 +141,9 @@ std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
   // A culprit that a diagnosis names has not failed: it is among the ranks that were stopped.
   const bool culprit_failed = cause.has_rank() && !cause.evidence().has_diagnosis();
   if (const int victims = last.failed_ranks() - (culprit_failed ? 1 : 0); victims > 0) {
-    absl::StrAppend(&text, "; ", Count(victims, "rank"),
-                    cause.evidence().has_diagnosis() ? " failed" : " failed after it");
+    absl::StrAppend(
+        &text, "; ", Count(victims, "rank"),
+        cause.evidence().has_diagnosis() ? " failed while waiting" : " failed after it");
   }
   if (const int stopped_ranks = last.stopped_ranks(); stopped_ranks > 0) {
     absl::StrAppend(&text, "; ", Count(stopped_ranks, culprit_failed ? "other rank" : "rank"),

@@ -55,7 +55,12 @@ void AddRulesOfPlace(const std::vector<Stack>& stacks, int all, std::vector<Rule
   // On a GPU a rank waits at its next synchronisation, which can be any line. Healthy ranks thus
   // stand at several lines, and rank 0 often has a line of its own, where it prints the loss.
   const bool on_gpu = std::ranges::any_of(stacks, &Stack::on_gpu);
-  const int most_suspects = on_gpu ? 1 : INT32_MAX;
+  // Likewise, if the only ranks that are seen to wait have timed out, others may be about to.
+  const auto is_waiting_now = [](const Stack& s) {
+    return WaitsForPeers(s) && !s.frames().empty();
+  };
+  const int most_suspects =
+      on_gpu || (waiting > 0 && std::ranges::none_of(stacks, is_waiting_now)) ? 1 : INT32_MAX;
   // A rank without a stack may be waiting too, so one that has given up is no evidence against it.
   const auto is_unseen = [](const Stack& stack) {
     return stack.frames().empty() && stack.condition() == Stack::RUNNING;

@@ -138,9 +138,14 @@ WaitGraph::Wait WaitGraph::OldestUnendedCall(int rank) const {
 void WaitGraph::FindPlaces() {
   std::map<std::pair<const Group*, int64_t>, Place*> by_collective;
   for (int rank = 0; rank < world_size(); ++rank) {
-    if (!IsKnown(rank)) continue;
+    // PyTorch marks the end of a call a moment late, so the records that a rank leaves as it exits
+    // can show its last call as pending. They answer no request.
+    const v1::Records& records = RecordsOf(rank);
+    const bool has_left =
+        records.exiting() && records.request() == 0 && records.symptom() == v1::NO_SYMPTOM;
+    if (!IsKnown(rank) || has_left) continue;
     const auto [group, call] = OldestUnendedCall(rank);
-    const auto& transfers = RecordsOf(rank).transfers();
+    const auto& transfers = records.transfers();
     Place* place = nullptr;
     if (!transfers.empty() && (call == nullptr || transfers[0].order() < call->order())) {
       place = &places_.emplace_back(nullptr, 0, transfers[0].sends() ? "send" : "receive");

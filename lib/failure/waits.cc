@@ -78,6 +78,7 @@ class Follower {
       if (auto found = Accuse(Awaited(kFree))) return found;
       if (auto found = Accuse(Awaited(kBeforeInit))) return found;
     }
+    if (auto found = FindExtraCall()) return found;
     for (const Standing standing : {kLeaving, kStopped, kCutOff}) {
       if (auto found = Accuse(Awaited(standing))) return found;
     }
@@ -206,6 +207,24 @@ class Follower {
       absl::StrAppend(&text, "; other ranks wait for ", testimony_.Name(elsewhere));
     return Conclusion{unresponsive ? Diagnosis::UNRESPONSIVE : Diagnosis::NEVER_ARRIVED, suspects,
                       text, place.Describe()};
+  }
+
+  // A collective under `if rank == 0`, or one batch too many: most of the group has finished well.
+  std::optional<Conclusion> FindExtraCall() const {
+    const auto has_finished = [this](int rank) {
+      return standings_[rank] == Standing::kLeaving && graph_.RecordsOf(rank).traceback().empty();
+    };
+    for (const Place& place : graph_.places()) {
+      if (place.group == nullptr || !std::ranges::all_of(place.awaited, has_finished) ||
+          2 * place.awaited.size() <= place.group->members.size())
+        continue;
+      return Conclusion{
+          Diagnosis::MISMATCH, place.waiters,
+          absl::StrCat(testimony_.Name(place.waiters), " called ", place.Describe(), ", but ",
+                       ListNumbers("rank", place.awaited), " finished without calling it"),
+          place.Describe()};
+    }
+    return std::nullopt;
   }
 
   Conclusion SeveralSilent(const std::vector<int>& silent) const {

@@ -140,6 +140,20 @@ TEST_F(Waits, JustAfterAConnectionBrokeASlowRankIsNoSuspectButAnExitingRankIs) {
   Expect(Diagnosis::NEVER_ARRIVED, {2}, "it is exiting after ValueError: bad");
 }
 
+TEST_F(Waits, ARankThatHasExitedWaitsForNobodyWhateverItsLastRecordSays) {
+  Queue(AllBut({2}), world, kEnded);
+  Queue({2}, world, kPending);
+  Queue(AllBut({2}), world, kPending);
+  Of(2).set_exiting(true);
+  Expect(Diagnosis::NEVER_ARRIVED, {2}, "all_reduce #2");
+}
+
+TEST_F(Waits, IfMostOfTheGroupHasFinishedTheRankThatWaitsIsTheOddOne) {
+  Queue({0}, world, kPending);
+  for (const int rank : AllBut({0})) Of(rank).set_exiting(true);
+  Expect(Diagnosis::MISMATCH, {0}, "ranks 1-7 finished without calling it");
+}
+
 TEST_F(Waits, ASilentRankIsNamedOnlyIfNothingElseExplainsTheWait) {
   Queue(AllBut({2, 3}), world, kPending);
   Forget(2, Records::SILENT);
@@ -245,7 +259,7 @@ TEST_F(Waits, RanksThatGaveUpInInitPointToThoseThatNeverCame) {
 }
 
 TEST_F(Waits, NonsenseNeverLeadsOutsideTheWorld) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto any = [&] {
     const std::vector<int> values = {INT32_MIN, -1, 0, 0, 1, 1, 2, 4, 7, 8, INT32_MAX};
     return values[random() % values.size()];

@@ -51,4 +51,4 @@ def test_auto_ends_a_job_that_is_stuck(hosts, tmp_path):
     flags = ["--hang-timeout", "auto:3", "--startup-timeout", 600]
     cause = report(start(hosts, "stuck", 60, *flags), tmp_path, 76)["cause"]
     assert (cause["kind"], cause["rank"], cause["host"]) == ("hang", 3, "node2")
-    assert cause["hang"]["collective"] == "all_reduce #20 of group 2 (ranks 2-3)"
+    assert "never reached all_reduce #20 of group 4 (ranks 1, 3)" in cause["summary"]

@@ -140,6 +140,57 @@ def test_results_are_the_same_with_the_observer_on_and_off(launch, tmp_path, way
     assert (steps is not None, no_steps) == (True, None)
 
 
+def test_a_victim_whose_error_is_hidden_by_another_is_no_culprit(launch, tmp_path):
+    hide = """
+def all_reduce(x, real=dist.all_reduce):
+    try: real(x)
+    except RuntimeError: raise ValueError("the step failed") from None
+dist.all_reduce = all_reduce"""
+    assert run_stuck(launch, tmp_path, after=hide)["rank"] == 1
+
+
+def test_a_wrappers_own_stack_is_no_evidence_about_its_child(launch, tmp_path):
+    (tmp_path / "wrapper.py").write_text(
+        "import os, sys\nos.environ.pop('PYTHONPATH')\n"
+        "sys.exit(bool(os.system(sys.executable + ' job.py')))"
+    )
+    assert "init_process_group" not in run_stuck(launch, tmp_path, "wrapper.py")["summary"]
+
+
+def test_a_script_that_mocks_the_clock_does_not_see_the_observer(launch, tmp_path):
+    (tmp_path / "job.py").write_text("""
+import select, torch, torch.distributed as dist
+from unittest import mock
+dist.init_process_group("gloo")
+optimizer = torch.optim.SGD([torch.ones(1)])
+with mock.patch.multiple("time", **dict.fromkeys(["sleep", "time", "time_ns", "monotonic"], mock.DEFAULT)) as mocks:
+    optimizer.step()
+    select.select([], [], [], 1.5)
+print(sum(each.call_count for each in mocks.values()))
+""")
+    assert launch("job.py").expect().out == "0\n"
+
+
+def test_auto_sees_that_a_script_without_a_group_is_busy_in_a_child(launch, tmp_path):
+    (tmp_path / "job.py").write_text("""
+import os, sys, time
+sys.modules["torch"] = None
+import ptlaunch
+for step in range(10):
+    ptlaunch.heartbeat(step=step)
+os.system("timeout --foreground 8 sha256sum /dev/zero")
+os.system("touch evaluated")
+time.sleep(600)
+""")
+    assert "no progress for" in launch("--hang-timeout", "auto:5", "job.py").expect(76).err
+    assert (tmp_path / "evaluated").exists()
+
+
+def test_a_pipeline_on_gloo_has_no_straggler(launch, tmp_path):
+    launch(*TWO, "--report", "report", WORKERS / "paced.py", "pipeline", "gloo", 60).expect()
+    assert (report(tmp_path)["step"], report(tmp_path)["stragglers"]) == (60, [])
+
+
 def test_cpp_frames_do_not_crowd_out_the_error(launch):
     frames = "seq -f 'frame #%g: c10d::run() + 0x1f (0x7f3c in /lib/libtorch_cuda.so)' 400"
     job = launch(*sh(f"echo CUDA error: illegal access >&2; {frames} >&2; exit 1")).expect(1)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import faults
 from harness import WORKERS, c10d, wait_until
 
@@ -47,3 +49,11 @@ def test_a_script_that_handles_nccl_errors_gets_the_verdict_and_goes_on(launch, 
     job.wait_for("so the job is left running")
     assert "warning: an NCCL collective timed out; rank 2 (" in job.err
     assert "4 ranks were stopped" in job.stop().err
+
+
+def test_a_rank_that_is_30_ms_late_is_named(launch, torch, tmp_path):
+    worker = [WORKERS / "paced.py", "late", "nccl", 100]
+    launch(*FOUR, "--report", "report", *worker, env=torch.on_stand_ins(4)).expect()
+    (found,) = json.loads((tmp_path / "report").read_text())["stragglers"]
+    print(found)
+    assert (found["rank"], found["lag"]) == (3, pytest.approx(0.03, rel=0.2))

@@ -19,6 +19,7 @@ if backend == "nccl":
 dist.init_process_group(backend)
 rank, size = dist.get_rank(), dist.get_world_size()
 pair = dist.new_subgroups(2)[0]
+across = dist.new_subgroups_by_enumeration([list(range(i, size, 2)) for i in (0, 1)])[0]
 weights = torch.ones(4, requires_grad=True)
 weights.grad = torch.ones(4)
 optimizer = torch.optim.SGD([weights], lr=0.01)
@@ -26,11 +27,10 @@ pause = float(os.environ.get("PAUSE", 0))
 
 
 def compute(seconds):
-    end = time.monotonic() + seconds
+    """The main thread gives up the GIL at one instruction only, so it never seems to move."""
+    end, matrix = time.monotonic() + seconds, torch.ones(300, 300)
     while time.monotonic() < end:
-        torch.ones(8).sum()
-        time.sleep(0.001)
-        time.sleep(0.001)
+        matrix @ matrix
 
 
 def write_checkpoint(seconds):
@@ -64,12 +64,16 @@ def pause_as_a_healthy_job_does(step):
 if scenario == "pauses":
     time.sleep(pause)  # Loading the data.
 for step in range(1, steps + 1):
-    time.sleep(0.05 if scenario == "late" and rank == size - 1 else 0.02)
+    time.sleep(0.02)
     if scenario == "pauses":
         pause_as_a_healthy_job_does(step)
+    if scenario == "pipeline":
+        pass_through_the_pipeline(0.02)
     if scenario == "stuck" and (step, rank) == (20, size - 1):
         time.sleep(600)
-    for group in (pair, None):
+    for layer, group in enumerate([pair, pair, pair, across, None]):
+        if (scenario, layer, rank) == ("late", 2, size - 1):
+            time.sleep(0.03)
         total = torch.ones(4).to(device)
         dist.all_reduce(total, group=group)
         total.cpu()

@@ -24,7 +24,7 @@ def heartbeat(step: int | None = None, **numbers: Any) -> None:
     report. A number may be a tensor of one element; reading a tensor waits for its GPU. Once any
     worker has sent a heartbeat, nothing else counts as progress for `--hang-timeout SECONDS`.
 
-    This function never raises, and does nothing in a program that ptlaunch did not start.
+    No value raises an error, and the call does nothing in a program that ptlaunch did not start.
     """
     if not os.environ.get("PTLAUNCH_SOCKET"):
         return

@@ -2,7 +2,8 @@
 
 This file runs at the start of each worker, so it imports nothing and must suit any Python 3. The
 other modules are loaded once the script has imported PyTorch. The observer relies on private parts of
-PyTorch, and no error in the observer may reach the script.
+PyTorch, and no error in the observer may reach the script. The modules import the clock's functions
+by name, so that a script which replaces those of the time module does not see the observer's calls.
 """
 
 import os

@@ -7,7 +7,7 @@ was waiting for whom.
 
 from __future__ import annotations
 
-import time
+from time import time
 
 from .recorder import Ring
 
@@ -22,7 +22,7 @@ class _Wait:
         self.ring = ring
         self.nearly_timed_out_at = nearly_timed_out_at
         # The last time at which no collective had ended since the ring was read.
-        self.lasted_until = time.time()
+        self.lasted_until = time()
         self.has_ended = False
 
 
@@ -39,7 +39,7 @@ class LongWait:
 
     def note_count(self, has_changed: bool) -> bool:
         """Call it with each count of completed collectives. Returns whether to call keep()."""
-        now = time.time()
+        now = time()
         if self._wait and not self._wait.has_ended:
             self._wait.has_ended = has_changed
             if not has_changed:
@@ -62,4 +62,4 @@ class LongWait:
         wait = self._wait
         if wait is None or wait.lasted_until < wait.nearly_timed_out_at:
             return None
-        return wait.ring if time.time() - wait.lasted_until < _RELEVANT_SECONDS else None
+        return wait.ring if time() - wait.lasted_until < _RELEVANT_SECONDS else None

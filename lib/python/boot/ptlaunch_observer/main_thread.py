@@ -11,6 +11,7 @@ import traceback
 from types import CodeType, FrameType
 
 _LONGEST_TRACEBACK = 4000
+_MOST_EARLIER_ERRORS = 8
 # Code that can block for a peer before PyTorch records anything, as when it makes a communicator.
 _WAITING_CODE = re.compile(
     r"/torch/(distributed/(?!checkpoint/filesystem)|nn/parallel/|_ops\.py)|/ptlaunch/_native\.py"
@@ -45,8 +46,20 @@ def error() -> BaseException | None:
 
 
 def describe(error: BaseException) -> str:
+    """The end of the traceback, after a line for each earlier error that this end does not show.
+
+    A victim's error may be the one that a later error hides, as with `raise ... from None`.
+    """
     lines = "".join(traceback.format_exception(type(error), error, error.__traceback__)).split("\n")
-    return "\n".join(line for line in lines if not line.startswith("frame #"))[-_LONGEST_TRACEBACK:]
+    text = "\n".join(line for line in lines if not line.startswith("frame #"))[-_LONGEST_TRACEBACK:]
+    earlier: BaseException | None = error
+    for _ in range(_MOST_EARLIER_ERRORS):
+        if not (earlier := earlier and (earlier.__cause__ or earlier.__context__)):
+            break
+        message = "".join(traceback.format_exception_only(type(earlier), earlier))[:500]
+        if message not in text:
+            text = f"An earlier error: {message.rstrip()}\n{text}"
+    return text
 
 
 def is_in_unrecorded_wait() -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import math
 import re
 import sys
-import time
 from collections.abc import Iterator
+from time import time_ns
 from typing import Any, NamedTuple
 
 # The kinds for which all members must give the same number of elements, of the same type.
@@ -17,6 +18,8 @@ _TRANSFER = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
 
 
 class Group(NamedTuple):
+    # PyTorch's name for the group, and the name for people.
+    id: str
     name: str
     # The global ranks, in the order of the ranks within the group.
     members: list[int]
@@ -46,23 +49,27 @@ class Ring(NamedTuple):
     # Oldest first.
     entries: list[Entry]
     overflowed: bool
+    # By the name of a gloo group, how many of its calls left no record. Most are sends and receives.
+    unrecorded: dict[str, int]
 
 
 class Recorder:
     """The records since the default process group was made. Any method may raise."""
 
     def __init__(self) -> None:
-        self._since_ns = time.time_ns()
+        self._since_ns = time_ns()
         # PyTorch forgets its groups when they are destroyed, but their records are still needed.
         self._groups: dict[str, Group] = {}
         self._backends: set[str] = set()
+        # By the name of a gloo group, its count of all calls.
+        self._gloo_calls: dict[str, int] = {}
 
     def note_groups(self) -> None:
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         for group, name in list(world.pg_names.items()):
             if name in self._groups or not (places := world.pg_group_ranks.get(group)):
                 continue
-            self._groups[name] = Group(_label(group, name), sorted(places, key=places.get))
+            self._groups[name] = Group(name, _label(group, name), sorted(places, key=places.get))
             config = world.pg_backend_config[group].split(",")
             self._backends = self._backends | {part.rpartition(":")[2] for part in config}
 
@@ -85,11 +92,25 @@ class Recorder:
         """Takes about 50 ms for a full ring, and holds the GIL meanwhile."""
         entries: list[Entry] = []
         overflowed = False
+        self.count_gloo_calls()
         for dump in self._dumps(with_entries=True):
             records = dump.get("entries", [])
             overflowed |= bool(records) and records[0]["record_id"] > 0
             entries += self._entries(records)
-        return Ring(sorted(entries, key=lambda entry: entry.created_ns), overflowed)
+        entries.sort(key=lambda entry: entry.created_ns)
+        recorded = {entry.group.id: entry.number for entry in entries}
+        unrecorded = {name: n - recorded.get(name, 0) for name, n in self._gloo_calls.items()}
+        return Ring(entries, overflowed, unrecorded)
+
+    def count_gloo_calls(self) -> None:
+        # Since PyTorch has had this hook, it records gloo's sends and receives too.
+        if hasattr(sys.modules["torch._C"]._distributed_c10d, "FlightRecorderHook"):
+            return
+        world = sys.modules["torch.distributed.distributed_c10d"]._world
+        for group, (backend, _) in list(world.pg_map.items()):
+            if backend == "gloo":
+                with contextlib.suppress(Exception):
+                    self._gloo_calls[group.group_name] = group._get_sequence_number_for_group()
 
     def _dumps(self, with_entries: bool) -> Iterator[Any]:
         """Each backend has a ring of its own."""

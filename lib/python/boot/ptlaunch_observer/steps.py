@@ -6,8 +6,8 @@ import collections
 import json
 import math
 import sys
-import time
 from collections.abc import Callable, Mapping
+from time import monotonic, time_ns
 from typing import Any
 
 from . import board
@@ -26,7 +26,7 @@ class Clock:
 
     def tick(self) -> None:
         self.count += 1
-        self.ends.append((self.count, time.time_ns()))
+        self.ends.append((self.count, time_ns()))
 
 
 optimizer_clock, heartbeat_clock = Clock(), Clock()
@@ -68,7 +68,7 @@ def _count(optimizer: int) -> None:
         optimizer_clock.tick()
     _stepped.add(optimizer)
     if shared := board.of_this_process():
-        text = f'{{"count":{optimizer_clock.count},"time":{time.monotonic()}}}'
+        text = f'{{"count":{optimizer_clock.count},"time":{monotonic()}}}'
         shared.write(board.Slot.OPTIMIZER_STEP, text)
 
 
@@ -90,7 +90,7 @@ def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
             _numbers[name] = value if math.isfinite(value) else json.dumps(value)
     _heartbeat.update(
         count=heartbeat_clock.count,
-        time=time.monotonic(),
+        time=monotonic(),
         numbers=[{"name": name, "value": value} for name, value in _numbers.items()],
     )
     shared.write(board.Slot.HEARTBEAT, json.dumps(_heartbeat, ensure_ascii=False))

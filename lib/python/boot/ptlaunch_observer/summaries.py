@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 import collections
-import time
+import itertools
 from collections.abc import Sequence
+from time import monotonic, time_ns
 from typing import Any
 
 from .recorder import Entry, Ring
@@ -14,8 +15,6 @@ Message = dict[str, Any]
 
 _LAST_CALLS = 3
 _MOST_TRANSFERS = 16
-# A late rank is late at the first collectives after its delay, so the rest of a step is left out.
-_ARRIVALS_PER_KIND_AND_STEP = 2
 # In a script that shows no steps, this many collectives stand for one step.
 _COLLECTIVES_PER_STEP = 4
 
@@ -38,7 +37,7 @@ def positions(ring: Ring) -> Message:
 
 
 def is_overdue(ring: Ring) -> bool:
-    now_ns = time.time_ns()
+    now_ns = time_ns()
     return any(
         entry.pending and now_ns - entry.created_ns >= entry.timeout_ms * 1_000_000
         for entry in ring.entries
@@ -76,58 +75,85 @@ def _strided_runs(ranks: Sequence[int]) -> list[int]:
     return runs
 
 
-def arrivals(
-    ring: Ring, step_ends: Sequence[tuple[int, int]], span_ns: tuple[int, int], world_size: int
-) -> Message | None:
-    """When this rank reached a sample of the collectives that it queued within `span_ns`.
+class Sampler:
+    """Says when this rank reached a sample of its collectives.
 
     A collective is of use only if all of its members report it, so each rank chooses by rules that
     give the same result on its peers.
     """
-    chosen = list(_with_steps(_comparable(ring, world_size), step_ends))
-    most = max(16, min(128, (1 << 20) // world_size))
-    chosen = [pair for pair in chosen if span_ns[0] <= pair[0].created_ns < span_ns[1]][-most:]
-    now_ns, now = time.time_ns(), time.monotonic()
+
+    def __init__(self, world_size: int) -> None:
+        self._world_size = world_size
+        # The coordinator hears from every rank.
+        self._most = max(16, min(512, (1 << 21) // world_size))
+        self._until_ns = 0
+        self._unrecorded: dict[str, int] = {}
+        self._times_grown: collections.Counter[str] = collections.Counter()
+
+    def sample(
+        self, ring: Ring, step_ends: Sequence[tuple[int, int]], until_ns: int
+    ) -> Message | None:
+        """Covers the latest steps that ended between the last sample and `until_ns`."""
+        entries = self._comparable(ring)
+        steps = _whole_steps(entries, step_ends, ring) if step_ends else _made_up_steps(entries)
+        chosen: list[tuple[int, Entry]] = []
+        for number, end_ns, collectives in reversed(steps):
+            if self._until_ns <= end_ns < until_ns:
+                if chosen and len(chosen) + len(collectives) > self._most:
+                    break
+                # A rank is late because of what came earlier in its step, so only the end may be cut.
+                chosen[:0] = [(number, entry) for entry in collectives[: self._most]]
+        self._until_ns = until_ns
+        return _arrivals(chosen) if chosen else None
+
+    def _comparable(self, ring: Ring) -> list[Entry]:
+        """Pipeline stages arrive at different times by design, so groups that join them are left out."""
+        grown = {name for name, n in ring.unrecorded.items() if n > self._unrecorded.get(name, 0)}
+        self._unrecorded = ring.unrecorded
+        # A single unrecorded call may be a monitored barrier. A pipeline makes such calls again and again.
+        self._times_grown.update(grown)
+        pipelines = grown | {name for name, times in self._times_grown.items() if times >= 3}
+        pipelines |= {entry.group.id for entry in ring.entries if entry.is_transfer}
+        return [
+            entry
+            for entry in ring.entries
+            if entry.group.id not in pipelines
+            and len(entry.group.members) > 1
+            and not (pipelines and len(entry.group.members) == self._world_size)
+        ]
+
+
+# Its number, the time of its end, and its collectives.
+_Step = tuple[int, int, list[Entry]]
+
+
+def _whole_steps(entries: list[Entry], ends: Sequence[tuple[int, int]], ring: Ring) -> list[_Step]:
+    times = [entry.created_ns for entry in entries]
+    oldest_ns = ring.entries[0].created_ns if ring.overflowed and ring.entries else 0
+    return [
+        (number, end, entries[bisect.bisect(times, start) : bisect.bisect(times, end)])
+        for (_, start), (number, end) in itertools.pairwise(ends)
+        if start >= oldest_ns
+    ]
+
+
+def _made_up_steps(entries: list[Entry]) -> list[_Step]:
+    """For a script that shows no steps. Each stands for a fixed number of collectives."""
+    latest: dict[str, int] = {}
+    steps: dict[int, list[Entry]] = collections.defaultdict(list)
+    for entry in entries:
+        latest[entry.key] = entry.number
+        steps[sum(latest.values()) // _COLLECTIVES_PER_STEP].append(entry)
+    return [(number, step[-1].created_ns, step) for number, step in steps.items()][:-1]
+
+
+def _arrivals(chosen: list[tuple[int, Entry]]) -> Message:
+    now_ns, now = time_ns(), monotonic()
     groups: dict[str, Message] = {}
-    for entry, step in chosen:
+    for step, entry in chosen:
         empty = {"size": len(entry.group.members), "numbers": [], "steps": [], "offsets": []}
         group = groups.setdefault(entry.key, {"key": entry.key, **empty})
         group["numbers"].append(entry.number)
         group["steps"].append(step)
         group["offsets"].append((entry.created_ns - now_ns) // 1000)
-    return {"time": now, "groups": list(groups.values())} if groups else None
-
-
-def _comparable(ring: Ring, world_size: int) -> list[Entry]:
-    """Pipeline stages arrive at different times by design, so groups that join stages are left out."""
-    pipelines = {entry.key for entry in ring.entries if entry.is_transfer}
-    return [
-        entry
-        for entry in ring.entries
-        if entry.key not in pipelines
-        and len(entry.group.members) > 1
-        and not (pipelines and len(entry.group.members) == world_size)
-    ]
-
-
-def _with_steps(
-    entries: list[Entry], step_ends: Sequence[tuple[int, int]]
-) -> list[tuple[Entry, int]]:
-    if not step_ends:
-        latest: dict[str, int] = {}
-        numbered = []
-        for entry in entries:
-            latest[entry.key] = entry.number
-            numbered.append((entry, sum(latest.values()) // _COLLECTIVES_PER_STEP))
-        return numbered
-    times = [end for _, end in step_ends]
-    seen: collections.Counter[tuple[int, str, str]] = collections.Counter()
-    chosen = []
-    for entry in entries:
-        # The first step that is remembered has no known beginning.
-        if index := bisect.bisect(times, entry.created_ns):
-            step = step_ends[index - 1][0]
-            seen[step, entry.key, entry.kind] += 1
-            if seen[step, entry.key, entry.kind] <= _ARRIVALS_PER_KIND_AND_STEP:
-                chosen.append((entry, step))
-    return chosen
+    return {"time": now, "groups": list(groups.values())}

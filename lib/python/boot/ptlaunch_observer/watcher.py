@@ -15,7 +15,7 @@ import math
 import os
 import signal
 import sys
-import time
+from time import monotonic, sleep, thread_time, time
 from typing import Any
 
 import ptlaunch_stacks
@@ -71,12 +71,14 @@ class Watcher:
         self.pid = os.getpid()
         self._board = shared
         self._recorder: Recorder | None = None
-        self._world_size = 1
+        self._sampler = summaries.Sampler(1)
         # Set once the script has destroyed its groups: the fields of Records about its exit.
         self._exit: summaries.Message | None = None
         self._signs = {"completed_collectives": 0, "motion": 0, "request": 0}
         self._motion = main_thread.Motion()
         self._long_wait = LongWait()
+        # The last sample found an unfinished call, and no collective has ended since.
+        self._has_pending = False
         self._next_count = 0.0
         self._counting_cost = 0.0
         self._sampling_period = 1
@@ -93,7 +95,7 @@ class Watcher:
     def note_new_group(self, group: Any) -> None:
         self._exit = self._recorder = None
         self._long_wait = LongWait()
-        self._world_size = group.size()
+        self._sampler = summaries.Sampler(group.size())
         # The records number the ranks as this group does, which is of no use if the job does not.
         if (group.rank(), group.size()) == ptlaunch_stacks.rank_and_world_size():
             self._recorder = Recorder()
@@ -102,6 +104,7 @@ class Watcher:
         self._exit = {**self._describe_main_thread(), "exiting": True}
         if self._recorder:
             self._recorder.note_groups()
+            self._recorder.count_gloo_calls()
 
     def finish(self) -> None:
         """Ends the thread and leaves the last records, which the launcher reads after the exit."""
@@ -110,7 +113,7 @@ class Watcher:
         with contextlib.suppress(Exception):
             ring = self._read(on_own_thread=False)
             self._answer(ring, request=0)
-            self._sample(ring, until=time.time())
+            self._sample(ring, until=time())
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -125,7 +128,7 @@ class Watcher:
                 with contextlib.suppress(Exception):
                     duty()
             self._working.release()
-            time.sleep(_POLL_SECONDS)
+            sleep(_POLL_SECONDS)
 
     def _show(self, sign: str, value: int) -> bool:
         """Returns whether the value is new."""
@@ -137,17 +140,19 @@ class Watcher:
 
     def _look_for_motion(self) -> None:
         self._show("motion", self._motion.look())
+        self._board.show_waiting(self._has_pending or main_thread.is_in_unrecorded_wait())
 
     def _count_if_due(self) -> None:
-        if not self._recorder or time.monotonic() < self._next_count:
+        if not self._recorder or monotonic() < self._next_count:
             return
-        start = time.thread_time()
+        start = thread_time()
         completed = self._recorder.completed()
         # The first count, and any that meets new groups, costs more than the next will.
-        cost, self._counting_cost = self._counting_cost, time.thread_time() - start
+        cost, self._counting_cost = self._counting_cost, thread_time() - start
         pause = _PAUSE_AFTER_COUNTING * min(cost, self._counting_cost)
-        self._next_count = time.monotonic() + min(pause, 5)
+        self._next_count = monotonic() + min(pause, 5)
         has_changed = self._show("completed_collectives", completed)
+        self._has_pending &= not has_changed
         if self._long_wait.note_count(has_changed) and (ring := self._read()):
             self._long_wait.keep(ring)
 
@@ -192,26 +197,27 @@ class Watcher:
     def _sample_if_due(self) -> None:
         # A rank that pauses holds up all others, so all ranks sample at the same moments: at
         # multiples of the period on the wall clock. Periods that differ are powers of two apart.
-        due = time.time() // self._sampling_period * self._sampling_period
+        due = time() // self._sampling_period * self._sampling_period
         if due <= self._sampled_until:
             return
-        start = time.thread_time()
+        start = thread_time()
         if ring := self._read():
             self._long_wait.note_timeouts(ring)
+            self._has_pending = any(entry.pending for entry in ring.entries)
         self._sample(ring, until=due)
-        pause = _PAUSE_AFTER_SAMPLING * (time.thread_time() - start)
+        pause = _PAUSE_AFTER_SAMPLING * (thread_time() - start)
         self._sampling_period = 1 << math.ceil(math.log2(max(pause, 1)))
 
     def _sample(self, ring: Ring | None, until: float) -> None:
-        span_ns = int(self._sampled_until * 1e9), int(until * 1e9)
         self._sampled_until = until
         ends = list(steps.optimizer_clock.ends) or list(steps.heartbeat_clock.ends)
-        if ring and (sample := summaries.arrivals(ring, ends, span_ns, self._world_size)):
+        if ring and (sample := self._sampler.sample(ring, ends, int(until * 1e9))):
             self._board.write(Slot.ARRIVALS, json.dumps(sample))
 
 
 def _handles_nccl_errors() -> bool:
-    return (
-        os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") in ("0", "2")
-        or os.environ.get("TORCH_NCCL_BLOCKING_WAIT") == "1"
-    )
+    def setting(name: str) -> str:
+        return os.environ.get(f"TORCH_{name}", os.environ.get(name, "")).lower()
+
+    blocks = setting("NCCL_BLOCKING_WAIT") in ("1", "y", "yes", "t", "true")
+    return blocks or setting("NCCL_ASYNC_ERROR_HANDLING") in ("0", "2")
