@@ -1,8 +1,8 @@
 """The fault matrix of docs/hangs.md: each fault many times, on two hosts, beside torchrun.
 
-    ./dev pytest tests/matrix --numprocesses 6 -rP | grep '^row'
+    ./dev pytest tests/matrix --numprocesses 12 -rP | grep '^row'
 
-It needs root, and takes about half an hour. $RUNS and $TORCHRUN_RUNS set the runs of each cell.
+It needs root, and takes about 25 minutes. $RUNS and $TORCHRUN_RUNS set the runs of each cell.
 """
 
 import datetime

@@ -46,13 +46,18 @@ class LongWait:
                 self._wait.lasted_until = now
         if has_changed:
             self._quiet_since = now
-        if self._quiet_since is None or now - self._quiet_since < self._shortest_timeout / 4:
-            return False
-        self._quiet_since = None
-        return self.earlier_ring() is None
+        return self._is_due() and self.earlier_ring() is None
+
+    def _is_due(self) -> bool:
+        # PyTorch can take a second to mark a call as ended, so an early reading would mislead.
+        since = self._quiet_since
+        return since is not None and time() - since >= self._shortest_timeout / 2
 
     def keep(self, ring: Ring) -> None:
         self.note_timeouts(ring)
+        if not self._is_due():
+            return
+        self._quiet_since = None
         if oldest := next((entry for entry in ring.entries if entry.pending), None):
             timeout = oldest.timeout_ms / 1000
             self._wait = _Wait(ring, oldest.created_ns / 1e9 + _NEARLY_TIMED_OUT * timeout)

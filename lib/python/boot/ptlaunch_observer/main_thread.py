@@ -13,11 +13,11 @@ from types import CodeType, FrameType
 _LONGEST_TRACEBACK = 4000
 _MOST_EARLIER_ERRORS = 8
 # Code that can block for a peer before PyTorch records anything, as when it makes a communicator.
-_WAITING_CODE = re.compile(
+_WAITING_CODE = (
     r"/torch/(distributed/(?!checkpoint/filesystem)|nn/parallel/|_ops\.py)|/ptlaunch/_native\.py"
 )
 # The functions of torch.distributed for which gloo leaves no record at all.
-_UNRECORDED = re.compile("send|recv|monitored_barrier|rendezvous|store|process_group_helper")
+_UNRECORDED = "send|recv|monitored_barrier|rendezvous|store|process_group_helper"
 
 
 def _frame() -> FrameType | None:
@@ -66,13 +66,13 @@ def is_in_unrecorded_wait() -> bool:
     frame = _frame()
     if frame is None or frame.f_code.co_name == "destroy_process_group":
         return False
-    return bool(_WAITING_CODE.search(frame.f_code.co_filename)) or _waits(frame, frame.f_lineno)
+    return bool(re.search(_WAITING_CODE, frame.f_code.co_filename)) or _waits(frame, frame.f_lineno)
 
 
 def came_from_unrecorded_wait(error: BaseException) -> bool:
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     if "/torch/distributed/" in frame.f_code.co_filename:
-        return bool(_UNRECORDED.search(frame.f_code.co_name))
+        return bool(re.search(_UNRECORDED, frame.f_code.co_name))
     return _waits(frame, line)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import json
 import math
 import re
@@ -13,8 +14,8 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 # The kinds for which all members must give the same number of elements, of the same type.
-_SAME_SIZE = re.compile(r"all_?reduce|broadcast|reduce|_(all_?gather|reduce_scatter)_base")
-_TRANSFER = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
+_SAME_SIZE = r"all_?reduce|broadcast|reduce|_(all_?gather|reduce_scatter)_base"
+_TRANSFER = r"(send|recv) \d+(?:->|<-)(\d+)"
 
 
 class Group(NamedTuple):
@@ -41,7 +42,7 @@ class Entry(NamedTuple):
 
     def transfer(self) -> tuple[int, bool] | None:
         """The peer's global rank, and whether this rank sends."""
-        found = _TRANSFER.fullmatch(self.kind)
+        found = re.fullmatch(_TRANSFER, self.kind)
         return (self.group.members[int(found[2])], found[1] == "send") if found else None
 
 
@@ -141,7 +142,7 @@ class Recorder:
             if not group or record["time_created_ns"] < self._since_ns or kind == "coalesced":
                 continue
             size = None
-            if _SAME_SIZE.fullmatch(kind) and len(record["input_sizes"]) == 1:
+            if _needs_same_size(kind) and len(record["input_sizes"]) == 1:
                 size = math.prod(record["input_sizes"][0]), record["input_dtypes"][0]
             yield Entry(
                 f"{backend}:{name}:{group.members[0]}:{len(group.members)}",
@@ -154,6 +155,11 @@ class Recorder:
                 record["timeout_ms"],
                 size,
             )
+
+
+@functools.cache
+def _needs_same_size(kind: str) -> bool:
+    return bool(re.fullmatch(_SAME_SIZE, kind))
 
 
 def _label(group: Any, name: str) -> str:

@@ -153,8 +153,8 @@ class Watcher:
         self._next_count = monotonic() + min(pause, 5)
         has_changed = self._show("completed_collectives", completed)
         self._has_pending &= not has_changed
-        if self._long_wait.note_count(has_changed) and (ring := self._read()):
-            self._long_wait.keep(ring)
+        if self._long_wait.note_count(has_changed):
+            self._long_wait.keep(self._read() or Ring([], False, {}))
 
     def _read(self, on_own_thread: bool = True) -> Ring | None:
         try:
