@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _socket
 import ctypes
-import enum
 import functools
 import mmap
 import os
@@ -21,12 +20,8 @@ _SLOT_SIZE = 256 << 10
 _MFD_CLOEXEC = 1
 
 
-class Slot(enum.IntEnum):
-    OPTIMIZER_STEP = 1
-    HEARTBEAT = 2
-    SIGNS = 3
-    ARRIVALS = 4
-    RECORDS = 5
+# The slots.
+OPTIMIZER_STEP, HEARTBEAT, SIGNS, ARRIVALS, RECORDS = range(1, 6)
 
 
 class Board:
@@ -42,7 +37,7 @@ class Board:
     def show_waiting(self, is_waiting: bool) -> None:
         self._words[1] = is_waiting
 
-    def write(self, slot: Slot, text: str) -> None:
+    def write(self, slot: int, text: str) -> None:
         data = text.encode(errors="replace")
         if len(data) > _SLOT_SIZE:
             return
@@ -62,7 +57,7 @@ def of_this_process() -> Board | None:
     if descriptor < 0:
         return None
     try:
-        os.ftruncate(descriptor, (len(Slot) + 1) * _SLOT_SIZE)
+        os.ftruncate(descriptor, (RECORDS + 1) * _SLOT_SIZE)
         board = Board(mmap.mmap(descriptor, 0))
         attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
         ptlaunch_stacks.call_launcher(_BOARD_REQUEST, attached).close()

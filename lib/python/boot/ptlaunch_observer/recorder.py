@@ -11,34 +11,39 @@ import re
 import sys
 from collections.abc import Iterator
 from time import time_ns
-from typing import Any, NamedTuple
+from typing import Any
 
 # The kinds for which all members must give the same number of elements, of the same type.
 _SAME_SIZE = r"all_?reduce|broadcast|reduce|_(all_?gather|reduce_scatter)_base"
 _TRANSFER = r"(send|recv) \d+(?:->|<-)(\d+)"
 
 
-class Group(NamedTuple):
-    # PyTorch's name for the group, and the name for people.
-    id: str
-    name: str
-    # The global ranks, in the order of the ranks within the group.
-    members: list[int]
+# These three are plain classes, because making named tuples would add a millisecond to each start.
+class Group:
+    def __init__(self, id: str, name: str, members: list[int]) -> None:
+        # PyTorch's name for the group, and the name for people.
+        self.id, self.name = id, name
+        # The global ranks, in the order of the ranks within the group.
+        self.members = members
 
 
-class Entry(NamedTuple):
-    # The same on all members, and for no other group.
-    key: str
-    group: Group
-    kind: str
-    # The group's count of collectives. Sends and receives do not raise it.
-    number: int
-    is_transfer: bool
-    pending: bool
-    created_ns: int
-    timeout_ms: int
-    # The element count and the type, where all members must agree on them.
-    size: tuple[int, str] | None
+class Entry:
+    def __init__(self, record: Any, group: Group, pending: bool) -> None:
+        backend, _, kind = record["profiling_name"].partition(":")
+        # The same on all members, and for no other group.
+        self.key = f"{backend}:{group.id}:{group.members[0]}:{len(group.members)}"
+        self.group = group
+        self.kind: str = "barrier" if kind == "all_reduce_barrier" else kind
+        # The group's count of collectives. Sends and receives do not raise it.
+        self.number: int = record["collective_seq_id"]
+        self.is_transfer: bool = record["is_p2p"]
+        self.pending = pending
+        self.created_ns: int = record["time_created_ns"]
+        self.timeout_ms: int = record["timeout_ms"]
+        # The element count and the type, where all members must agree on them.
+        self.size: tuple[int, str] | None = None
+        if _needs_same_size(kind) and len(record["input_sizes"]) == 1:
+            self.size = math.prod(record["input_sizes"][0]), record["input_dtypes"][0]
 
     def transfer(self) -> tuple[int, bool] | None:
         """The peer's global rank, and whether this rank sends."""
@@ -46,12 +51,13 @@ class Entry(NamedTuple):
         return (self.group.members[int(found[2])], found[1] == "send") if found else None
 
 
-class Ring(NamedTuple):
-    # Oldest first.
-    entries: list[Entry]
-    overflowed: bool
-    # By the name of a gloo group, how many of its calls left no record. Most are sends and receives.
-    unrecorded: dict[str, int]
+class Ring:
+    def __init__(self, entries: list[Entry], overflowed: bool, unrecorded: dict[str, int]) -> None:
+        # Oldest first.
+        self.entries = entries
+        self.overflowed = overflowed
+        # By the id of a gloo group, how many of its calls left no record. Most are sends and receives.
+        self.unrecorded = unrecorded
 
 
 class Recorder:
@@ -136,25 +142,10 @@ class Recorder:
 
         ended = {batch(record) for record in records if record["retired"]}
         for record in records:
-            name = record["process_group"][0]
-            group = self._groups.get(name)
-            backend, _, kind = record["profiling_name"].partition(":")
-            if not group or record["time_created_ns"] < self._since_ns or kind == "coalesced":
-                continue
-            size = None
-            if _needs_same_size(kind) and len(record["input_sizes"]) == 1:
-                size = math.prod(record["input_sizes"][0]), record["input_dtypes"][0]
-            yield Entry(
-                f"{backend}:{name}:{group.members[0]}:{len(group.members)}",
-                group,
-                "barrier" if kind == "all_reduce_barrier" else kind,
-                record["collective_seq_id"],
-                record["is_p2p"],
-                batch(record) not in ended,
-                record["time_created_ns"],
-                record["timeout_ms"],
-                size,
-            )
+            group = self._groups.get(record["process_group"][0])
+            is_extra = record["profiling_name"].endswith(":coalesced")
+            if group and record["time_created_ns"] >= self._since_ns and not is_extra:
+                yield Entry(record, group, pending=batch(record) not in ended)
 
 
 @functools.cache

@@ -69,7 +69,7 @@ def _count(optimizer: int) -> None:
     _stepped.add(optimizer)
     if shared := board.of_this_process():
         text = f'{{"count":{optimizer_clock.count},"time":{monotonic()}}}'
-        shared.write(board.Slot.OPTIMIZER_STEP, text)
+        shared.write(board.OPTIMIZER_STEP, text)
 
 
 def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
@@ -93,5 +93,5 @@ def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
         time=monotonic(),
         numbers=[{"name": name, "value": value} for name, value in _numbers.items()],
     )
-    shared.write(board.Slot.HEARTBEAT, json.dumps(_heartbeat, ensure_ascii=False))
+    shared.write(board.HEARTBEAT, json.dumps(_heartbeat, ensure_ascii=False))
     return True

@@ -21,7 +21,6 @@ from typing import Any
 import ptlaunch_stacks
 
 from . import board, main_thread, steps, summaries
-from .board import Slot
 from .long_wait import LongWait
 from .recorder import Recorder, Ring, make_thread_harmless_to_cuda
 
@@ -87,7 +86,7 @@ class Watcher:
         self._working = _thread.allocate_lock()
 
     def start(self) -> None:
-        self._board.write(Slot.SIGNS, json.dumps(self._signs))
+        self._board.write(board.SIGNS, json.dumps(self._signs))
         # A threading.Thread would show in threading.enumerate(), and some scripts join all of those.
         _thread.start_new_thread(self._run, ())
         atexit.register(self.finish)
@@ -123,6 +122,7 @@ class Watcher:
             self._count_if_due,
             self._sample_if_due,
         )
+        sleep(_POLL_SECONDS)  # The script is still starting, and nothing has been recorded yet.
         while self._working.acquire(blocking=False):
             for duty in duties:
                 with contextlib.suppress(Exception):
@@ -135,7 +135,7 @@ class Watcher:
         if self._signs[sign] == value:
             return False
         self._signs[sign] = value
-        self._board.write(Slot.SIGNS, json.dumps(self._signs))
+        self._board.write(board.SIGNS, json.dumps(self._signs))
         return True
 
     def _look_for_motion(self) -> None:
@@ -181,7 +181,7 @@ class Watcher:
                 overdue=summaries.is_overdue(ring),
                 asynchronous=self._recorder.is_asynchronous(),
             )
-        self._board.write(Slot.RECORDS, json.dumps(records, ensure_ascii=False))
+        self._board.write(board.RECORDS, json.dumps(records, ensure_ascii=False))
 
     def _describe_main_thread(self) -> summaries.Message:
         error = main_thread.error()
@@ -212,7 +212,7 @@ class Watcher:
         self._sampled_until = until
         ends = list(steps.optimizer_clock.ends) or list(steps.heartbeat_clock.ends)
         if ring and (sample := self._sampler.sample(ring, ends, int(until * 1e9))):
-            self._board.write(Slot.ARRIVALS, json.dumps(sample))
+            self._board.write(board.ARRIVALS, json.dumps(sample))
 
 
 def _handles_nccl_errors() -> bool:
