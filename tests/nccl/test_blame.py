@@ -1,6 +1,7 @@
 """Whom a job blames on PyTorch's NCCL backend."""
 
 import json
+import re
 
 import pytest
 
@@ -27,7 +28,9 @@ def test_stacks_show_the_autograd_thread_and_each_groups_position(launch, oldest
     def diagnosed():
         asked = launch("stacks", f"127.0.0.1:{port}")
         asked.process.wait()
-        return "#7 of group world, where 3 ranks wait; it is at faulty" in asked.out and asked.out
+        # Stacks are taken a moment before the records, so both must show the hang.
+        stuck = r"#7 of group world, where 3 ranks wait; it is at faulty.py:\d+ in backward"
+        return re.search(stuck, asked.out) and asked.out
 
     lines = wait_until(diagnosed, job.__str__).splitlines()
     assert "in backward (verdict: never_arrived)" in lines[0]
