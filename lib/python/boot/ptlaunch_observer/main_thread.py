@@ -21,7 +21,10 @@ _UNRECORDED = "send|recv|monitored_barrier|rendezvous|store|process_group_helper
 
 
 def _frame() -> FrameType | None:
-    return sys._current_frames().get(threading.main_thread().ident or 0)
+    main = threading.main_thread().ident or 0
+    # A thread that holds its own frame makes a cycle. The cycle would keep the callers' variables
+    # alive, and with them a process group that the script is destroying.
+    return None if main == threading.get_ident() else sys._current_frames().get(main)
 
 
 def is_exiting() -> bool:
