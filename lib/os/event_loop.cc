@@ -11,7 +11,11 @@
 
 namespace ptlaunch {
 
-EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>(1)) {}
+EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>(1)) {
+  // Asio opens its descriptors for the first timer or watch, by when none may be left.
+  const asio::steady_timer first(*context_);
+}
+
 EventLoop::~EventLoop() = default;
 
 void EventLoop::Run() {

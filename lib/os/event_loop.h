@@ -17,6 +17,7 @@ using Task = std::move_only_function<void()>;
 
 class EventLoop {
  public:
+  // Throws std::system_error if it cannot get its descriptors.
   EventLoop();
   ~EventLoop();
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace ptlaunch {
 
@@ -43,13 +44,20 @@ absl::StatusOr<Pipe> MakePipe();
 // A pipe whose writer sees a terminal. Bytes pass through unchanged.
 absl::StatusOr<Pipe> MakeTerminalPipe();
 
-// Blocks until all is written, also where another process made `fd` non-blocking.
-absl::Status WriteAll(int fd, std::string_view data);
+// Blocks until all is written, also where another process made `fd` non-blocking. With such a
+// descriptor, it fails once the reader has taken nothing for as long as `patience`. After any other
+// failure, errno is still that of the write.
+absl::Status WriteAll(int fd, std::string_view data,
+                      absl::Duration patience = absl::InfiniteDuration());
 
 // Fails with OutOfRange if the file holds more than `max_size` bytes.
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_size);
+// The same for a path that a worker controls. A FIFO or a device could block for ever, and is
+// refused.
+absl::StatusOr<std::string> ReadPlainFile(const std::string& path, size_t max_size);
 
-// Writes in place, since a mounted file or a device cannot be renamed over.
+// Writes in place, since a mounted file or a device cannot be renamed over. A FIFO gets a few
+// seconds to find a reader, and its reader gets as long to take the next bytes.
 absl::Status WriteFile(const std::string& path, std::string_view data);
 
 // Replaces a plain file in one step where it can, since several nodes may share it.

@@ -17,6 +17,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch {
 namespace {
@@ -67,6 +68,13 @@ Fd MakeSocket(int family) {
     SetOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   }
   return fd;
+}
+
+absl::Status Failure(int error, std::string_view what) {
+  absl::Status status = SystemError(error, what);
+  if (absl::IsResourceExhausted(status)) return status;
+  return {error == ECONNREFUSED ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+          status.message()};
 }
 
 }  // namespace
@@ -125,7 +133,7 @@ bool IsOwnAddress(const std::string& address) {
 absl::StatusOr<Fd> Listen(const HostPort& where) {
   if (where.host.empty()) {
     auto both = Listen({"::", where.port});
-    if (both.ok() || absl::IsAlreadyExists(both.status())) return both;
+    if (!absl::IsUnavailable(both.status())) return both;
     return Listen({"0.0.0.0", where.port});  // This kernel has no IPv6.
   }
   const auto list = LookUp(where, AI_NUMERICHOST);
@@ -139,8 +147,8 @@ absl::StatusOr<Fd> Listen(const HostPort& where) {
     if (errno == EADDRINUSE) {
       return absl::AlreadyExistsError(absl::StrCat("port ", where.port, " is in use"));
     }
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", where.ToString(), ": ", std::strerror(errno)));
+    const int error = errno;
+    return Failure(error, absl::StrCat("cannot listen on ", where.ToString()));
   }
   return fd;
 }
@@ -164,9 +172,7 @@ absl::StatusOr<Fd> Connect(const HostPort& where, absl::Duration timeout) {
     error = ECONNREFUSED;
   }
   if (error == 0) return fd;
-  return absl::Status(
-      error == ECONNREFUSED ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
-      absl::StrCat(where.ToString(), ": ", std::strerror(error)));
+  return Failure(error, where.ToString());
 }
 
 HostPort LocalEnd(int socket) { return SocketEnd(socket, getsockname); }

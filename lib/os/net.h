@@ -42,6 +42,8 @@ std::string Hostname();
 std::vector<Interface> Interfaces();
 bool IsOwnAddress(const std::string& address);
 
+// Listen() and Connect() fail with ResourceExhausted if this process can have no further socket.
+
 // A non-blocking listening socket. An empty host means every IPv4 and IPv6 interface, and port 0
 // any free port. Fails with AlreadyExists if the port is in use.
 absl::StatusOr<Fd> Listen(const HostPort& where);

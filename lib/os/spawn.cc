@@ -24,6 +24,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch {
 namespace {
@@ -110,7 +111,7 @@ void MakeChild(Start& start) {
     const pid_t pid = vfork();
     if (pid == 0) SetUpAndExec(start);
     // NOLINTEND(bugprone-unsafe-functions, *.vfork, *.Vfork)
-    if (pid < 0) start.status = absl::ErrnoToStatus(errno, "cannot make a process");
+    if (pid < 0) start.status = SystemError(errno, "cannot make a process");
     start.pid = pid;
   } else {
     start.status = pipe.status();
@@ -129,7 +130,7 @@ class ParentThreads {
     queue_.push_back(std::move(start));
     if (const int error = AddThreads(); count_ == 0) {
       queue_.pop_back();
-      return absl::ErrnoToStatus(error, "cannot make the thread that starts processes");
+      return SystemError(error, "cannot make the thread that starts processes");
     }
     lock.unlock();
     has_work_.notify_one();
@@ -202,6 +203,8 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   pointers.push_back(nullptr);
   return pointers;
 }
+
+bool StartError::IsShortage() const { return DescribeLimit(error)[0] != 0; }
 
 std::string StartError::Describe(std::string_view path) const {
   if (step != nullptr)

@@ -32,6 +32,8 @@ struct StartError {
   const char* step = nullptr;
   int error = 0;  // An errno.
 
+  // The machine lacked something, so the program is not at fault.
+  bool IsShortage() const;
   // `path` is the program that the child should have run.
   std::string Describe(std::string_view path) const;
 };

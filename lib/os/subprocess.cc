@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
+#include "lib/os/shortage.h"
 #include "lib/os/signals.h"
 #include "lib/os/spawn.h"
 #include "lib/text/text.h"
@@ -41,7 +42,7 @@ absl::StatusOr<std::string> Ask(const std::function<int(int)>& child, absl::Dura
   if (!pipe.ok()) return pipe.status();
   signal(SIGCHLD, SIG_DFL);  // If it was ignored, the kernel would discard the exit code.
   const pid_t pid = fork();
-  if (pid < 0) return absl::ErrnoToStatus(errno, "could not be started");
+  if (pid < 0) return SystemError(errno, "could not be started");
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC),

@@ -11,6 +11,7 @@
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch {
 namespace {
@@ -32,7 +33,7 @@ std::string FreshSocketName(std::string_view prefix) {
 absl::StatusOr<Fd> ListenLocally(std::string_view name) {
   Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (fd && WithAddress(bind, fd, name) && listen(fd.get(), SOMAXCONN) == 0) return fd;
-  return absl::ErrnoToStatus(errno, "cannot listen on a Unix socket");
+  return SystemError(errno, "cannot listen on a Unix socket");
 }
 
 Fd ConnectLocally(std::string_view name) {
