@@ -56,9 +56,9 @@ void StackCollector::Signal(pid_t thread) {
 bool StackCollector::Poll() {
   const auto process = FindProcess(pid_);
   always_asleep_ &= process && process->state == 'D';
-  if (!process || process->exiting) {
+  if (process ? process->exiting : !ProcessExists(pid_)) {
     stack_.set_condition(v1::Stack::EXITED);
-  } else if (process->state == 'T' || process->state == 't') {
+  } else if (process && (process->state == 'T' || process->state == 't')) {
     stack_.set_condition(v1::Stack::STOPPED);
   } else {
     stack_.set_condition(always_asleep_ ? v1::Stack::UNINTERRUPTIBLE : v1::Stack::RUNNING);

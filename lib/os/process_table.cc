@@ -1,9 +1,12 @@
 #include "lib/os/process_table.h"
 
 #include <dirent.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -37,6 +40,36 @@ std::multimap<pid_t, Process> ProcessesByParent() {
   return processes;
 }
 
+bool HasChild(idtype_t kind, pid_t pid) {
+  siginfo_t info{};
+  return waitid(kind, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+// This process's children, including those that /proc hides. Nothing if the kernel's lists of
+// children cannot be read.
+std::optional<std::vector<pid_t>> ListedChildren() {
+  std::optional<std::vector<pid_t>> children;
+  for (const pid_t thread : IdsIn("/proc/self/task")) {
+    const auto list = ReadFile(absl::StrCat("/proc/self/task/", thread, "/children"), 32 << 20);
+    if (!list.ok()) continue;
+    if (!children) children.emplace();
+    for (const std::string_view word : absl::StrSplit(*list, ' ')) {
+      if (pid_t pid = 0; absl::SimpleAtoi(word, &pid)) children->push_back(pid);
+    }
+  }
+  return children;
+}
+
+// The same, with neither /proc nor a descriptor. Asking about every pid takes about a second.
+std::vector<pid_t> ProbedChildren() {
+  constexpr pid_t kHighestPid = 1 << 22;
+  std::vector<pid_t> children;
+  for (pid_t pid = 2; pid < kHighestPid; ++pid) {
+    if (HasChild(P_PID, pid)) children.push_back(pid);
+  }
+  return children;
+}
+
 }  // namespace
 
 std::optional<Process> ParseProcessStat(std::string_view stat) {
@@ -62,6 +95,8 @@ std::optional<Process> FindProcess(pid_t pid) {
   const auto stat = ReadFile(absl::StrCat("/proc/", pid, "/stat"), 4096);
   return stat.ok() ? ParseProcessStat(*stat) : std::nullopt;
 }
+
+bool ProcessExists(pid_t pid) { return pid > 0 && (kill(pid, 0) == 0 || errno == EPERM); }
 
 std::vector<Thread> ThreadsOf(pid_t pid) {
   std::vector<Thread> threads;
@@ -91,6 +126,14 @@ std::vector<Process> Descendants(std::span<const pid_t> spared) {
     }
   };
   take_children(getpid());
+  std::optional<std::vector<pid_t>> children = ListedChildren();
+  if (!children && found.empty() && HasChild(P_ALL, 0)) children = ProbedChildren();
+  for (const pid_t pid : children.value_or(std::vector<pid_t>())) {
+    if (std::ranges::contains(spared, pid) || std::ranges::contains(found, pid, &Process::pid))
+      continue;
+    found.push_back(FindProcess(pid).value_or(
+        Process{.pid = pid, .parent = getpid(), .group = getpgid(pid), .name = "hidden"}));
+  }
   for (size_t visited = 0; visited < found.size();) take_children(found[visited++].pid);
   return found;
 }

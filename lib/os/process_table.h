@@ -30,7 +30,10 @@ struct Process {
 // Parses the content of /proc/PID/stat.
 std::optional<Process> ParseProcessStat(std::string_view stat);
 
+// Finds nothing if /proc hides the process, as the mount option hidepid does with another user's
+// process and with a process that is not dumpable. ProcessExists() knows of those processes too.
 std::optional<Process> FindProcess(pid_t pid);
+bool ProcessExists(pid_t pid);
 
 struct Thread {
   pid_t id = 0;
@@ -41,7 +44,8 @@ std::vector<Thread> ThreadsOf(pid_t pid);
 bool IsDescendant(pid_t pid);
 
 // This process's descendants, parents first, without those in `spared` and theirs. A subreaper
-// keeps its orphans among them, whatever session they moved to.
+// keeps its orphans among them, whatever session they moved to. A descendant that /proc hides is
+// listed once it is this process's own child, which it becomes when its parent has ended.
 std::vector<Process> Descendants(std::span<const pid_t> spared = {});
 
 }  // namespace ptlaunch
