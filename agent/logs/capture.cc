@@ -16,8 +16,6 @@ namespace ptlaunch::agent {
 namespace {
 
 constexpr size_t kTailSize = 8 << 10;
-// Python's print() writes a line and its newline apart. This tells that from a prompt or a bar.
-constexpr absl::Duration kUnfinishedLineDelay = absl::Milliseconds(40);
 constexpr absl::Duration kRest = absl::Milliseconds(4);
 constexpr size_t kLargeRead = 32 << 10;
 constexpr int kFloodReads = 100;
@@ -35,11 +33,7 @@ Capture::Capture(EventLoop& loop, Fd source, Route route)
       route_(std::move(route)),
       console_line_(route_.prefix.value_or("")),
       filtered_line_(route_.prefix.value_or("")),
-      show_unfinished_(loop,
-                       [this] {
-                         show_scheduled_ = false;
-                         route_.console->ShowUnfinished(console_line_);
-                       }),
+      show_unfinished_(loop, [this] { ShowUnfinished(); }),
       rest_(loop, [this] { Watch(); }) {
   Watch();
 }
@@ -75,7 +69,7 @@ void Capture::CopyWindowSize(int terminal) const {
 }
 
 size_t Capture::ReadOnce() {
-  std::array<char, 64 << 10> buffer;  // A whole pipe, so that a read ends where a write did.
+  std::array<char, 64 << 10> buffer;  // A whole pipe.
   const ssize_t size = read(source_.get(), buffer.data(), buffer.size());
   if (size <= 0) {
     if (size == 0 || errno != EAGAIN) watch_.reset();
@@ -88,7 +82,7 @@ size_t Capture::ReadOnce() {
   if (route_.filtered_file != nullptr) route_.filtered_file->Write(filtered_line_, data);
   if (route_.console == nullptr) return data.size();
   if (!route_.prefix) {
-    route_.console->WriteRaw(data);
+    WriteUnprefixed(data);
     return data.size();
   }
   route_.console->Write(console_line_, data);
@@ -97,6 +91,24 @@ size_t Capture::ReadOnce() {
     show_unfinished_.Start(kUnfinishedLineDelay);
   }
   return data.size();
+}
+
+void Capture::WriteUnprefixed(std::string_view data) {
+  const absl::Duration now = MonotonicNow();
+  if (const std::string_view lines = unprefixed_line_.Take(now, data); !lines.empty())
+    route_.console->WriteRaw(lines);
+  if (const auto deadline = unprefixed_line_.deadline()) show_unfinished_.Start(*deadline - now);
+}
+
+void Capture::ShowUnfinished() {
+  if (route_.prefix) {
+    show_scheduled_ = false;
+    return route_.console->ShowUnfinished(console_line_);
+  }
+  // This thread may have been waiting for the console, while the rest of the line waited here.
+  ReadOnce();
+  if (const auto deadline = unprefixed_line_.deadline(); deadline && *deadline <= MonotonicNow())
+    route_.console->WriteRaw(unprefixed_line_.Release());
 }
 
 void Capture::Examine(std::string_view data) {
@@ -118,8 +130,11 @@ std::string Capture::Tail() {
 }
 
 void Capture::Finish() {
-  while (ReadOnce() > 0) {
-  }
+  // A process outside the job may have been given the pipe, and may write to it for ever.
+  constexpr size_t kLargestPipe = 1 << 20;
+  for (size_t total = 0, size = 1; size > 0 && total <= kLargestPipe; total += size)
+    size = ReadOnce();
+  if (unprefixed_line_.deadline()) route_.console->WriteRaw(unprefixed_line_.Release());
   if (route_.console != nullptr) route_.console->End(console_line_);
   if (route_.filtered_file != nullptr) route_.filtered_file->End(filtered_line_);
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "agent/logs/console.h"
+#include "agent/logs/line_hold.h"
 #include "agent/logs/log_file.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
@@ -27,7 +28,7 @@ class Capture {
     LogFile file;
     Console* console = nullptr;
     Console* filtered_file = nullptr;
-    // Without one, the console gets the bytes as they come.
+    // Without a prefix, the console gets the bytes unchanged.
     std::optional<std::string> prefix;
     Seen* seen = nullptr;
     // The stream is stderr, where PyTorch writes its logs and whose end is quoted after a failure.
@@ -50,6 +51,8 @@ class Capture {
   void Rest();
   // Returns how many bytes it passed on.
   size_t ReadOnce();
+  void WriteUnprefixed(std::string_view data);
+  void ShowUnfinished();
   void Examine(std::string_view data);
 
   EventLoop& loop_;
@@ -57,6 +60,7 @@ class Capture {
   Route route_;
   Console::Source console_line_;
   Console::Source filtered_line_;
+  LineHold unprefixed_line_;
   std::string tail_;
   bool show_scheduled_ = false;
   Timer show_unfinished_;

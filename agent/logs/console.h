@@ -8,10 +8,15 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/time/time.h"
+
 namespace ptlaunch::agent {
 
 // A line that grows past this is broken, to bound memory.
 inline constexpr size_t kMaxLineSize = 16 << 20;
+// Python's print() writes a line and its newline apart. A line that stays unfinished for this long
+// is taken to be a prompt or a progress bar.
+inline constexpr absl::Duration kUnfinishedLineDelay = absl::Milliseconds(40);
 
 // In a file or a pipe only whole lines appear, and a carriage return ends one, as under torchrun.
 //
@@ -48,7 +53,7 @@ class Console {
   // Ends the source's last line. Call it before destroying a source.
   void End(Source& source);
 
-  // Unprefixed output, passed on as it comes.
+  // Unprefixed output, passed on as it is.
   void WriteRaw(std::string_view data);
   // Whole lines that start at the left margin.
   void WriteMessage(std::string_view lines);

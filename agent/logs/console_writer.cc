@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
+#include <chrono>
 #include <climits>
 #include <utility>
 
@@ -12,25 +14,22 @@ namespace {
 
 constexpr size_t kBacklog = 256 << 10;
 constexpr size_t kBacklogWhileStopping = 64 << 20;
+// Past that size, a reader that makes room within this time still loses nothing.
+constexpr std::chrono::milliseconds kPatienceWhileStopping(50);
+constexpr size_t kLargestPiece = 64 << 10;
 
-// Other processes may write to the same pipe, and it keeps a write whole only up to PIPE_BUF. So
-// cut between lines before the kernel cuts within one.
-void WriteToPipe(int fd, std::string_view data) {
-  while (!data.empty()) {
-    size_t size = data.size();
-    if (size > PIPE_BUF) {
-      size_t last = data.rfind('\n', PIPE_BUF - 1);
-      if (last == std::string_view::npos) last = data.find('\n');
-      if (last != std::string_view::npos) size = last + 1;
-    }
-    if (!WriteAll(fd, data.substr(0, size)).ok()) return;
-    data.remove_prefix(size);
-  }
+// The whole lines at the start of `data` that fit into `size` bytes, or else the first line.
+std::string_view FirstLines(std::string_view data, size_t size) {
+  if (data.size() <= size) return data;
+  size_t last = data.rfind('\n', size - 1);
+  if (last == std::string_view::npos) last = data.find('\n');
+  return last == std::string_view::npos ? data : data.substr(0, last + 1);
 }
 
 }  // namespace
 
-ConsoleWriter::ConsoleWriter(int fd) : fd_(fd), thread_([this] { Run(); }) {}
+ConsoleWriter::ConsoleWriter(int fd, std::function<void(int)> on_error)
+    : fd_(fd), on_error_(std::move(on_error)), thread_([this] { Run(); }) {}
 
 ConsoleWriter::~ConsoleWriter() {
   {
@@ -43,9 +42,29 @@ ConsoleWriter::~ConsoleWriter() {
 
 void ConsoleWriter::Write(std::string_view data) {
   std::unique_lock lock(mutex_);
-  changed_.wait(
-      lock, [this] { return backlog_.size() < (stopping_ ? kBacklogWhileStopping : kBacklog); });
+  pulse_.holds_up_workers = true;
+  changed_.wait(lock, [this] { return stopping_ || backlog_.size() < kBacklog; });
+  pulse_.holds_up_workers = false;
+  // Once output is being left out, the reader must catch up some way. It then gets few gaps.
+  is_leaving_out_ =
+      stopping_ && (is_leaving_out_ ? unwritten_ > kBacklogWhileStopping / 2
+                                    : !changed_.wait_for(lock, kPatienceWhileStopping, [this] {
+                                        return unwritten_ < kBacklogWhileStopping;
+                                      }));
+  if (!is_leaving_out_) return Append(data);
+  left_out_ += data.size();
+  if (is_mid_line_) Append("\n");
+}
+
+void ConsoleWriter::WriteNow(std::string_view data) {
+  const std::scoped_lock lock(mutex_);
+  Append(data);
+}
+
+void ConsoleWriter::Append(std::string_view data) {
   backlog_ += data;
+  unwritten_ += data.size();
+  is_mid_line_ = !data.ends_with('\n');
   changed_.notify_all();
 }
 
@@ -55,33 +74,50 @@ void ConsoleWriter::SetStopping(bool stopping) {
   changed_.notify_all();
 }
 
+size_t ConsoleWriter::TakeLeftOut() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(left_out_, 0);
+}
+
+ConsoleWriter::Pulse ConsoleWriter::pulse() const {
+  const std::scoped_lock lock(mutex_);
+  return pulse_;
+}
+
 void ConsoleWriter::Drain() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return backlog_.empty() && !writing_; });
+  changed_.wait(lock, [this] { return unwritten_ == 0; });
 }
 
 void ConsoleWriter::Run() {
+  // Other processes may write to the same pipe, and a pipe keeps a write whole only up to PIPE_BUF.
+  // So the data is cut between lines before the kernel would cut it within a line.
   struct stat status{};
   const bool is_pipe = fstat(fd_, &status) == 0 && S_ISFIFO(status.st_mode);
   std::string data;  // It and the backlog trade places, so both keep their memory.
-  std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [this] { return !backlog_.empty() || closing_; });
-    if (backlog_.empty()) return;
     data.clear();
     if (data.capacity() > 4 * kBacklog) data.shrink_to_fit();
-    data.swap(backlog_);
-    writing_ = true;
-    changed_.notify_all();
-    lock.unlock();
-    if (is_pipe) {
-      WriteToPipe(fd_, data);
-    } else {
-      WriteAll(fd_, data).IgnoreError();
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return !backlog_.empty() || closing_; });
+      if (backlog_.empty()) return;
+      data.swap(backlog_);
     }
-    lock.lock();
-    writing_ = false;
     changed_.notify_all();
+    WriteInPieces(data, is_pipe ? PIPE_BUF : kLargestPiece);
+  }
+}
+
+void ConsoleWriter::WriteInPieces(std::string_view data, size_t piece_size) {
+  while (!data.empty()) {
+    const std::string_view piece = FirstLines(data, piece_size);
+    if (!WriteAll(fd_, piece).ok() && on_error_) std::exchange(on_error_, nullptr)(errno);
+    data.remove_prefix(piece.size());
+    const std::scoped_lock lock(mutex_);
+    unwritten_ -= piece.size();
+    pulse_.bytes_taken += std::ssize(piece);
+    if (stopping_ || unwritten_ == 0) changed_.notify_all();
   }
 }
 

@@ -5,17 +5,15 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
-
 namespace ptlaunch::agent {
 
-// Takes output, and blocks until it is written. After an error it discards: a full disk does not
-// end the job.
+// Takes output, and blocks until the output is written. After an error it discards, because a full
+// disk must not end the job.
 using LogFile = std::function<void(std::string_view)>;
 
-// `on_error` is called once.
-absl::StatusOr<LogFile> OpenLogFile(const std::string& path,
-                                    std::function<void(std::string)> on_error);
+// Creates the file, unless that would leave fewer than `keep_free` descriptors. The result is empty
+// if there is no file. `on_error` gets the first error, now or later, as an errno.
+LogFile OpenLogFile(const std::string& path, int keep_free, std::function<void(int)> on_error);
 
 }  // namespace ptlaunch::agent
 

@@ -1,6 +1,7 @@
 #include "agent/logs/log_folder.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -14,8 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::Status CannotCreate(const std::string& path, std::error_code error) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("cannot create a log folder in ", path, ": ", error.message()));
+  const bool is_disks_fault =
+      std::ranges::contains(std::array{ENOSPC, EDQUOT, EROFS, EIO}, error.value());
+  return {is_disks_fault ? absl::StatusCode::kUnavailable : absl::StatusCode::kInvalidArgument,
+          absl::StrCat("cannot create a log folder in ", path, ": ", error.message())};
 }
 
 // Makes a folder in `parent` whose name begins with `stem`.
@@ -47,20 +50,24 @@ absl::StatusOr<LogFolder> LogFolder::Create(const Logging& logging, const std::s
     if (!path.ok() && is_allowed) path = MakeUniqueFolder(parent, name);
   }
   // A read-only file system is no reason to refuse a job that asked for no files.
-  if (!path.ok() && folder.kept_) return path.status();
+  if (!path.ok() && folder.kept_) {
+    if (absl::IsInvalidArgument(path.status())) return path.status();
+    folder.warning_ = absl::StrCat(path.status().message(), "; the job runs without log files");
+    folder.kept_ = false;
+  }
   folder.path_ = path.value_or("");
   return folder;
 }
 
-absl::StatusOr<std::string> LogFolder::MakeAttempt(int restarts_used, int64_t generation,
-                                                   int nproc) const {
+std::expected<std::string, int> LogFolder::MakeAttempt(int restarts_used, int64_t generation,
+                                                       int nproc) const {
   std::string attempt = absl::StrCat(path_, "/attempt_", restarts_used);
   std::error_code error;
   if (fs::exists(attempt, error)) absl::StrAppend(&attempt, "_generation_", generation);
   for (int local_rank = 0; local_rank < nproc && !error; ++local_rank) {
     fs::create_directories(absl::StrCat(attempt, "/", local_rank), error);
   }
-  if (error) return CannotCreate(path_, error);
+  if (error) return std::unexpected(error.value());
   return attempt;
 }
 

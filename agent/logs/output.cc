@@ -5,10 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstring>
+
 #include "absl/strings/str_cat.h"
 #include "agent/logs/error_file.h"
 #include "agent/logs/final_files.h"
 #include "agent/logs/log_file.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch::agent {
 namespace {
@@ -65,10 +69,16 @@ Output::Output(EventLoop& control, const Job& job, const LogFolder& folder)
       consoles_[stream] = consoles_[Stream::kStderr];
       continue;
     }
-    ConsoleWriter& writer = writers_.try_emplace(stream, OwnFd(stream)).first->second;
+    const auto on_error = [this, stream](int error) {
+      if (stream == Stream::kStdout && error != EPIPE)
+        Say(absl::StrCat("warning: output to stdout is being lost: ", std::strerror(error)));
+    };
+    ConsoleWriter& writer = writers_.try_emplace(stream, OwnFd(stream), on_error).first->second;
     consoles_[stream] =
         std::make_shared<Console>(Console::Options{.terminal = isatty(OwnFd(stream)) == 1},
-                                  [&writer](std::string_view data) { writer.Write(data); });
+                                  [this, &writer](std::string_view data) {
+                                    is_printing_ ? writer.WriteNow(data) : writer.Write(data);
+                                  });
   }
   thread_ = std::thread([this] { loop_.Run(); });
 }
@@ -83,7 +93,9 @@ void Output::Say(std::string text) {
 }
 
 void Output::Print(const std::string& text) {
+  is_printing_ = true;
   consoles_[Stream::kStderr]->WriteMessage(absl::StrCat("ptlaunch: ", text, "\n"));
+  is_printing_ = false;
 }
 
 void Output::BeginGeneration(const v1::Ticket& ticket,
@@ -113,6 +125,16 @@ void Output::SetStopping(bool stopping) {
   for (auto& [stream, writer] : writers_) writer.SetStopping(stopping);
 }
 
+ConsoleWriter::Pulse Output::PulseOfReader() const {
+  ConsoleWriter::Pulse both;
+  for (const auto& [stream, writer] : writers_) {
+    const ConsoleWriter::Pulse pulse = writer.pulse();
+    both.holds_up_workers |= pulse.holds_up_workers;
+    both.bytes_taken += pulse.bytes_taken;
+  }
+  return both;
+}
+
 void Output::Resize() {
   loop_.Post([this] {
     for (const auto& [key, capture] : captures_) capture.CopyWindowSize(OwnFd(key.second));
@@ -120,6 +142,7 @@ void Output::Resize() {
 }
 
 void Output::Finish(Ending ending, Task done) {
+  SetStopping(true);
   loop_.Post([this, ending = std::move(ending), done = std::move(done)]() mutable {
     if (const absl::Status status = WriteFinalFiles(job_, ending); !status.ok())
       Print(Printable(status.message()));
@@ -134,42 +157,57 @@ absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket)
   seen_.nccl_timeout = false;
   if (!folder_.path().empty()) {
     auto attempt = folder_.MakeAttempt(ticket.restarts_used(), ticket.generation(), job_.nproc);
-    if (!attempt.ok() && folder_.kept()) return attempt.status();
+    if (!attempt && folder_.kept()) WarnOfLostLogs(folder_.path(), attempt.error());
     attempt_ = attempt.value_or("");
   }
-  absl::Status status = OpenFiltered(Stream::kStdout, job_.logging.stdout_filters);
-  status.Update(OpenFiltered(Stream::kStderr, job_.logging.stderr_filters));
-  if (!status.ok()) return status;
 
+  // The pipes come first, so that the log files cannot take the descriptors that the pipes need.
   std::vector<WorkerFiles> files;
+  std::map<std::pair<int, Stream>, Fd> sources;
   for (int local_rank = 0; local_rank < job_.nproc; ++local_rank) {
-    auto err = Connect(ticket, local_rank, Stream::kStderr);
+    auto err = MakePipeFor(local_rank, Stream::kStderr);
     if (!err.ok()) return err.status();
+    sources[{local_rank, Stream::kStderr}] = std::move(err->read);
+    WorkerFiles& own =
+        files.emplace_back(Fd(), std::move(err->write), WorkerPath(local_rank, "error.json"));
     // stderr always comes through here, so that a failure can be reported with its last lines. A
-    // stdout that leads to the same place must come the same way, or it would overtake stderr.
-    absl::StatusOr<Fd> out = Fd();
-    // It also comes through here to show progress, or to spare a new generation the last one's
+    // stdout that leads to the same place must come the same way, or it would overtake stderr. It
+    // also comes through here to show progress, or to spare a new generation the last one's
     // SIGPIPE.
     const bool untouched = PassesThrough(local_rank, Stream::kStdout);
     if (untouched && PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
-      out = Fd(fcntl(err->get(), F_DUPFD_CLOEXEC, 0));
+      own.out = Fd(fcntl(own.err.get(), F_DUPFD_CLOEXEC, 0));
+      if (!own.out) return SystemError(errno, "cannot make a pipe");
     } else if (!untouched || job_.timeouts.hang != absl::ZeroDuration() ||
                HasNoReader(STDOUT_FILENO)) {
-      out = Connect(ticket, local_rank, Stream::kStdout);
+      auto out = MakePipeFor(local_rank, Stream::kStdout);
+      if (!out.ok()) return out.status();
+      sources[{local_rank, Stream::kStdout}] = std::move(out->read);
+      own.out = std::move(out->write);
     }
-    if (!out.ok()) return out.status();
-    files.push_back({*std::move(out), *std::move(err), WorkerPath(local_rank, "error.json")});
   }
+  OpenFiltered(Stream::kStdout, job_.logging.stdout_filters);
+  OpenFiltered(Stream::kStderr, job_.logging.stderr_filters);
+  for (auto& [key, source] : sources) Connect(ticket, key.first, key.second, std::move(source));
   return files;
 }
 
-absl::Status Output::OpenFiltered(Stream stream, const std::vector<std::string>& filters) {
-  if (filters.empty() || attempt_.empty()) return absl::OkStatus();
-  auto file = OpenLogFile(absl::StrCat(attempt_, "/filtered_", FileName(stream)),
-                          [this](std::string text) { Say(std::move(text)); });
-  if (!file.ok()) return file.status();
-  filtered_files_.try_emplace(stream, Console::Options{.filters = filters}, *std::move(file));
-  return absl::OkStatus();
+void Output::OpenFiltered(Stream stream, const std::vector<std::string>& filters) {
+  if (filters.empty() || attempt_.empty()) return;
+  if (LogFile file = OpenLog(absl::StrCat(attempt_, "/filtered_", FileName(stream))))
+    filtered_files_.try_emplace(stream, Console::Options{.filters = filters}, std::move(file));
+}
+
+LogFile Output::OpenLog(const std::string& path) {
+  // Starting a worker takes one more descriptor, and the store and the workers' calls take a few.
+  const int keep_free = job_.nproc + 16;
+  return OpenLogFile(path, keep_free, [this, path](int error) { WarnOfLostLogs(path, error); });
+}
+
+void Output::WarnOfLostLogs(const std::string& path, int error) {
+  if (!log_errors_.insert(error).second) return;
+  Say(Printable(absl::StrCat("warning: ", SystemError(error, "cannot write " + path).message(),
+                             "; the job goes on, and its log files may be incomplete")));
 }
 
 bool Output::PassesThrough(int local_rank, Stream stream) const {
@@ -177,29 +215,27 @@ bool Output::PassesThrough(int local_rank, Stream stream) const {
   return choice.shown && !choice.prefixed;
 }
 
-// Returns the descriptor that the worker writes `stream` to.
-absl::StatusOr<Fd> Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream) {
-  const auto [teed, to_file, shown, prefixed] =
-      Choose(job_.logging, !attempt_.empty(), local_rank, stream);
-  Capture::Route route{.seen = &seen_, .has_errors = stream == Stream::kStderr};
-  if (to_file) {
-    auto file = OpenLogFile(WorkerPath(local_rank, FileName(stream)),
-                            [this](std::string text) { Say(std::move(text)); });
-    if (!file.ok()) return file.status();
-    route.file = *std::move(file);
+absl::StatusOr<Pipe> Output::MakePipeFor(int local_rank, Stream stream) {
+  if (Choose(job_.logging, !attempt_.empty(), local_rank, stream).shown &&
+      consoles_[stream]->terminal()) {
+    if (auto pipe = MakeTerminalPipe(); pipe.ok()) return pipe;
   }
+  return MakePipe();
+}
+
+void Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream, Fd source) {
+  Capture::Route route{.seen = &seen_, .has_errors = stream == Stream::kStderr};
+  if (Choose(job_.logging, !attempt_.empty(), local_rank, stream).to_file)
+    route.file = OpenLog(WorkerPath(local_rank, FileName(stream)));
+  // A redirected stream whose file could not be made goes to the console, so that it is not lost.
+  const auto [teed, to_file, shown, prefixed] =
+      Choose(job_.logging, route.file != nullptr, local_rank, stream);
   if (shown) route.console = consoles_[stream].get();
   if (shown && teed && filtered_files_.contains(stream))
     route.filtered_file = &filtered_files_.at(stream);
   if (prefixed) route.prefix = Prefix(job_, ticket, local_rank);
-
-  const bool to_terminal = shown && route.console->terminal();
-  auto pipe = to_terminal ? MakeTerminalPipe() : MakePipe();
-  if (!pipe.ok() && to_terminal) pipe = MakePipe();
-  if (!pipe.ok()) return pipe.status();
-  captures_.try_emplace({local_rank, stream}, loop_, std::move(pipe->read), std::move(route))
+  captures_.try_emplace({local_rank, stream}, loop_, std::move(source), std::move(route))
       .first->second.CopyWindowSize(OwnFd(stream));
-  return std::move(pipe->write);
 }
 
 std::map<int, v1::Evidence> Output::End(const std::set<int>& failed_ranks) {
@@ -209,12 +245,19 @@ std::map<int, v1::Evidence> Output::End(const std::set<int>& failed_ranks) {
     capture.Finish();
     if (stream != Stream::kStderr || !failed_ranks.contains(local_rank)) continue;
     v1::Evidence& found = evidence[local_rank] = ParseErrorFile(
-        ReadFile(WorkerPath(local_rank, "error.json"), kMaxErrorFileSize).value_or(""));
+        ReadPlainFile(WorkerPath(local_rank, "error.json"), kMaxErrorFileSize).value_or(""));
     found.set_stderr_tail(capture.Tail());
-    if (folder_.kept()) found.set_log_folder(WorkerPath(local_rank, ""));
+    if (folder_.kept() && !attempt_.empty()) found.set_log_folder(WorkerPath(local_rank, ""));
   }
   captures_.clear();
   filtered_files_.clear();
+  size_t left_out = 0;
+  for (auto& [stream, writer] : writers_) left_out += writer.TakeLeftOut();
+  if (left_out > 0) {
+    Print(
+        absl::StrCat("warning: the console's reader fell far behind while the workers stopped, so ",
+                     left_out, " bytes of their output are missing here; log files are whole"));
+  }
   return evidence;
 }
 

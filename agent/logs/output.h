@@ -40,6 +40,7 @@ class Output {
   // Prints "ptlaunch: TEXT" on stderr. May be called from any thread.
   void Say(std::string text);
 
+  // Fails only if the workers' pipes cannot be made. Log files are optional.
   void BeginGeneration(const v1::Ticket& ticket,
                        std::function<void(absl::StatusOr<std::vector<WorkerFiles>>)> done);
   // Call it when no process of the generation is left.
@@ -54,14 +55,19 @@ class Output {
   // These two say whether a worker has written such output since the last call.
   bool TakeProgress() { return seen_.progress.exchange(false); }
   bool TakeNcclTimeout() { return seen_.nccl_timeout.exchange(false); }
+  // Of both streams together.
+  ConsoleWriter::Pulse PulseOfReader() const;
   // Writes the final files, and removes temporary ones.
   void Finish(Ending ending, Task done);
 
  private:
   void Print(const std::string& text);
   absl::StatusOr<std::vector<WorkerFiles>> Begin(const v1::Ticket& ticket);
-  absl::Status OpenFiltered(Stream stream, const std::vector<std::string>& filters);
-  absl::StatusOr<Fd> Connect(const v1::Ticket& ticket, int local_rank, Stream stream);
+  void OpenFiltered(Stream stream, const std::vector<std::string>& filters);
+  absl::StatusOr<Pipe> MakePipeFor(int local_rank, Stream stream);
+  void Connect(const v1::Ticket& ticket, int local_rank, Stream stream, Fd source);
+  LogFile OpenLog(const std::string& path);
+  void WarnOfLostLogs(const std::string& path, int error);
   bool PassesThrough(int local_rank, Stream stream) const;
   std::map<int, v1::Evidence> End(const std::set<int>& failed_ranks);
   std::string WorkerPath(int local_rank, std::string_view name) const;
@@ -74,6 +80,10 @@ class Output {
   // Both streams share one console if they lead to the same place.
   std::map<Stream, std::shared_ptr<Console>> consoles_;
 
+  // Set while the console is given one of the launcher's own messages.
+  bool is_printing_ = false;
+  // The errnos that the user has been warned of. A full disk fails every file of every generation.
+  std::set<int> log_errors_;
   std::string attempt_;  // The generation's folder, if files are on.
   std::map<Stream, Console> filtered_files_;
   std::map<std::pair<int, Stream>, Capture> captures_;

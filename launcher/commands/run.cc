@@ -35,7 +35,7 @@ int Refuse(const Machine& machine, const absl::Status& error, int exit_code = kE
                                  : error.message());
   if (!machine.termination_log.empty())
     WriteFile(machine.termination_log, Printable(error.message())).IgnoreError();
-  return exit_code;
+  return absl::IsResourceExhausted(error) ? kExitLauncherFailed : exit_code;
 }
 
 void SayWarnings(const FlagReader& flags) {
@@ -77,6 +77,7 @@ int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std
     Say(job.task_local_rank
             ? summary
             : absl::StrCat(summary, "; ", Count(job.nproc, "worker"), " on this one"));
+  if (!logs->warning().empty()) flags.Warn(logs->warning());
   SayWarnings(flags);
   if (logs->kept() && job.logging.temporary) Say(absl::StrCat("writing logs to ", logs->path()));
   // An earlier run's must not pass for this one's, if this one is killed too hard to write any.
