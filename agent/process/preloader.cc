@@ -1,13 +1,16 @@
 #include "agent/process/preloader.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <ranges>
+#include <span>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -15,6 +18,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch::agent {
 namespace {
@@ -25,19 +29,17 @@ constexpr absl::Duration kImportPatience = absl::Minutes(10);
 // The interpreter and -u.
 constexpr size_t kInterpreterWords = 2;
 
-bool SendPacket(int socket, std::string& data, const std::array<int, 3>* streams) {
+bool SendPacket(int socket, std::string& data, std::span<const int> attached) {
   iovec part{data.data(), data.size()};
   msghdr message{.msg_iov = &part, .msg_iovlen = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(*streams))> control{};
-  if (streams != nullptr) {
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(sizeof(*streams));
-    std::memcpy(CMSG_DATA(header), streams, sizeof(*streams));
-  }
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(3 * sizeof(int))> control{};
+  message.msg_control = control.data();
+  message.msg_controllen = CMSG_SPACE(attached.size_bytes());
+  cmsghdr* header = CMSG_FIRSTHDR(&message);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  header->cmsg_len = CMSG_LEN(attached.size_bytes());
+  std::memcpy(CMSG_DATA(header), attached.data(), attached.size_bytes());
   return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
@@ -59,7 +61,10 @@ Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit ope
       }) {
   if (!job.program.preload) return;
   slow_notice_.Start(absl::Seconds(30));
-  deadline_.Start(kImportPatience);
+  const bool has_startup_timeout =
+      job.timeouts.hang != absl::ZeroDuration() && job.timeouts.startup > absl::ZeroDuration();
+  deadline_.Start(has_startup_timeout ? std::min(job.timeouts.startup, kImportPatience)
+                                      : kImportPatience);
   Start();
 }
 
@@ -78,7 +83,7 @@ void Preloader::Start() {
        absl::StrJoin(left_out_, ",")});
   for (const auto& [name, value] : job_.environment)
     options.environment.push_back(absl::StrCat(name, "=", value));
-  const auto child = socket_ ? Spawn(options) : absl::ErrnoToStatus(errno, "cannot make a socket");
+  const auto child = socket_ ? Spawn(options) : SystemError(errno, "cannot make a socket");
   if (!child.ok()) {
     GiveUp(std::string(child.status().message()));
     return;
@@ -98,15 +103,15 @@ void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
 bool Preloader::Cancel() {
   if (ready_) return false;
   done_ = nullptr;
-  // The next generation would hang in the same way.
-  if (job_.timeouts.hang != absl::ZeroDuration() &&
-      MonotonicNow() - started_ >= job_.timeouts.startup)
-    GiveUp(StuckImport());
   return true;
 }
 
 void Preloader::SendRequest() {
   constexpr std::string_view kSeparator("\0", 1);
+  auto gate = MakePipe();
+  if (!gate.ok()) return GiveUp(std::string(gate.status().message()));
+  gate_ = *std::move(gate);
+  fcntl(gate_.read.get(), F_SETFL, 0);
   for (const SpawnOptions& worker : workers_) {
     std::vector<std::string> fields = {absl::StrJoin(worker.cpus, " "),
                                        absl::StrCat(worker.arguments.size() - kInterpreterWords)};
@@ -130,8 +135,10 @@ void Preloader::SendRequest() {
 void Preloader::Flush() {
   for (; !unsent_.empty(); unsent_.pop_front()) {
     const size_t index = workers_.size() + 1 - unsent_.size();
-    const auto* streams = index < workers_.size() ? &workers_[index].stdio : nullptr;
-    if (SendPacket(socket_.get(), unsent_.front(), streams)) continue;
+    const int gate = gate_.read.get();
+    const auto attached =
+        index < workers_.size() ? std::span<const int>(workers_[index].stdio) : std::span(&gate, 1);
+    if (SendPacket(socket_.get(), unsent_.front(), attached)) continue;
     if (errno == EAGAIN) return flush_again_.Start(kFullSocketPause);
     return GiveUp("the preloaded process takes no request");
   }
@@ -157,6 +164,11 @@ void Preloader::Receive() {
     if (done_) SendRequest();
     return;
   }
+  if (absl::ConsumePrefix(&text, "failed ")) return GiveUp(Printable(text));
+  TakePids(text);
+}
+
+void Preloader::TakePids(std::string_view text) {
   std::vector<pid_t> pids;
   for (const std::string_view word : absl::StrSplit(text, ' ')) {
     if (pid_t pid = 0; absl::SimpleAtoi(word, &pid)) pids.push_back(pid);
@@ -164,6 +176,8 @@ void Preloader::Receive() {
   if (!done_ || pids.size() != workers_.size())
     return GiveUp("the preloaded process gave a wrong answer");
   deadline_.Cancel();
+  WriteAll(gate_.write.get(), std::string(pids.size(), 'g')).IgnoreError();
+  gate_ = {};
   std::exchange(done_, nullptr)(std::move(pids));
 }
 
@@ -186,6 +200,7 @@ void Preloader::Kill() {
   pid_ = 0;
   watch_.reset();
   socket_.Reset();
+  gate_ = {};
 }
 
 void Preloader::GiveUp(const std::string& reason) {

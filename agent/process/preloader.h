@@ -42,6 +42,7 @@ class Preloader {
   void Receive();
   void SendRequest();
   void Flush();
+  void TakePids(std::string_view text);
   void LeaveOut(std::string_view what_it_did);
   std::string StuckImport() const;
   void Kill();
@@ -62,10 +63,11 @@ class Preloader {
   Done done_;
   // The rest of the request: a packet for each of the last workers, and then "go".
   std::deque<std::string> unsent_;
+  // Each forked worker waits for a byte from this pipe, and exits if the pipe closes first.
+  Pipe gate_;
   Timer flush_again_;
   Timer deadline_;
   Timer slow_notice_;
-  absl::Duration started_ = MonotonicNow();
   std::optional<ReadWatch> watch_;
 };
 

@@ -5,8 +5,12 @@ Usage: ptlaunch_preload.py MODULES LEFT_OUT (SCRIPT | -m MODULE) ...
 Standard input is a packet socket to the agent. Before each import, this process sends "importing
 NAME". If the import makes forking unsafe, it sends "unsafe REASON" and exits, and the agent starts
 it again with that name in LEFT_OUT. After the last import it sends "ready". For each generation it
-then gets one packet for each worker, with that worker's three streams attached, and then "go". It
-answers "pids N ...". Fields are separated by NUL.
+then gets one packet for each worker, with that worker's three streams attached, and then "go", with
+the gate attached. It answers "pids N ..." or "failed REASON". Fields are separated by NUL.
+
+The gate is a pipe, from which each forked worker reads a byte before it runs the script. The agent
+writes those bytes once it has the pids. If this process dies before that, the agent closes the gate
+and starts workers of its own, so no rank runs twice and no rank fails without having run.
 """
 
 from __future__ import annotations
@@ -146,16 +150,17 @@ def fork() -> int:
         return os.fork()
 
 
-def receive(link: socket.socket) -> list[Worker]:
+def receive(link: socket.socket) -> tuple[list[Worker], int]:
+    """Returns the workers of the next generation, and its gate."""
     workers: list[Worker] = []
     while True:
         data, attached, flags, _ = link.recvmsg(1 << 20, socket.CMSG_SPACE(12))
         if not data or flags & (socket.MSG_TRUNC | socket.MSG_CTRUNC):
             os._exit(1)
-        if data == b"go":
-            return workers
-        cpus, count, *rest = os.fsdecode(data).split("\0")
         streams = list(array.array("i", attached[0][2]))
+        if data == b"go":
+            return workers, streams[0]
+        cpus, count, *rest = os.fsdecode(data).split("\0")
         workers.append(
             Worker(
                 streams, [int(cpu) for cpu in cpus.split()], rest[: int(count)], rest[int(count) :]
@@ -163,37 +168,51 @@ def receive(link: socket.socket) -> list[Worker]:
         )
 
 
+def fork_workers(count: int, roll: int) -> int:
+    """Runs in the middle process, and returns only in a worker, with that worker's index."""
+    for index in range(count):
+        try:
+            if fork() == 0:
+                os.setsid()
+                os.write(roll, f"{index} {os.getpid()}\n".encode())
+                return index
+        except OSError:
+            break
+    os._exit(0)
+
+
 def serve(link: socket.socket) -> Worker:
     """Returns only in a worker.
 
-    A middle process forks the workers and exits, which makes them children of the agent.
+    A middle process forks the workers and exits, which makes them children of the agent. Each worker
+    that has survived the modules' fork handlers then signs a roll, which is a pipe.
     """
     while True:
-        workers = receive(link)
-        own = None
-        gate, opener = os.pipe()
-        middle = fork()
-        if middle == 0:
-            pids = []
-            for worker in workers:
-                pids.append(fork())
-                if pids[-1] == 0:
-                    own = worker
-                    break
-            else:
-                link.send(" ".join(["pids", *map(str, pids)]).encode())
-                os._exit(0)
-        elif os.waitpid(middle, 0)[1] == 0:
-            os.write(opener, bytes(len(workers)))
-        else:
+        workers, gate = receive(link)
+        try:
+            signatures, roll = os.pipe()
+            middle = fork()
+        except OSError as error:
+            link.send(f"failed forking failed: {error.strerror}".encode())
             os._exit(1)
-        os.close(opener)
+        own = None
+        if middle == 0:
+            link.close()  # The agent learns of this process's death by the link's end.
+            os.close(signatures)
+            own = workers[fork_workers(len(workers), roll)]
+        os.close(roll)
         if own:
-            os.setsid()
             if not os.read(gate, 1):
                 os._exit(1)
             for number, stream in enumerate(own.streams):
                 os.dup2(stream, number)
+        else:
+            os.waitpid(middle, 0)
+            with open(signatures) as lines:
+                signed = sorted(tuple(map(int, line.split())) for line in lines)
+            answer = " ".join(["pids", *(str(pid) for _, pid in signed)])
+            whole = len(signed) == len(workers)
+            link.send(answer.encode() if whole else b"failed not every worker could be forked")
         for descriptor in (gate, *(stream for worker in workers for stream in worker.streams)):
             os.close(descriptor)
         if own:
@@ -293,7 +312,6 @@ def main() -> None:
     gc.enable()
 
     worker = serve(link)
-    link.close()
     become(worker)
     generators.refresh()
     if folder in sys.path:  # With $local_rank in the script's name, it differs by worker.
