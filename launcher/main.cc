@@ -20,7 +20,9 @@
 #include "launcher/job/machine.h"
 #include "launcher/preloaded_libraries.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/last_resort.h"
 #include "lib/os/fd.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch {
 namespace {
@@ -28,6 +30,7 @@ namespace {
 int Finish(const absl::Status& status, int exit_code = kExitBadSetup) {
   if (status.ok()) return 0;
   Say(status.message());
+  if (absl::IsResourceExhausted(status)) return kExitLauncherFailed;
   return absl::IsInvalidArgument(status) ? kExitBadSetup : exit_code;
 }
 
@@ -60,6 +63,8 @@ absl::Status MakeAlias(const std::vector<std::string>& arguments) {
 int Main(const std::filesystem::path& name, const std::vector<std::string>& arguments) {
   OpenClosedStreams();
   RestorePreloadedLibraries();
+  UseSmallThreadStacks();
+  signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like one to a full disk.
   // Process 1 gets no signal that it has no handler for. The keeper takes over from these.
   if (getpid() == 1) {
     for (const int number : {SIGTERM, SIGINT})
@@ -90,6 +95,9 @@ int Main(const std::filesystem::path& name, const std::vector<std::string>& argu
   if (command == Command::kCoordinator) return Finish(RunDaemon(flags, machine.credentials));
   return Finish(control::RunCommand(command, flags, line->program, machine.credentials), 1);
 }
+
+// The libraries allocate while they start, which is before main().
+[[gnu::used, gnu::section(".preinit_array")]] constexpr auto* kBeforeLibraries = &InstallLastResort;
 
 }  // namespace
 }  // namespace ptlaunch

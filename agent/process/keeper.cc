@@ -17,8 +17,10 @@
 #include "absl/time/clock.h"
 #include "agent/logs/final_files.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/last_resort.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/process_table.h"
+#include "lib/os/shortage.h"
 #include "lib/os/signals.h"
 
 namespace ptlaunch::agent {
@@ -88,6 +90,17 @@ void Sweep(const std::vector<pid_t>& spared) {
   }
 }
 
+// Writes what the agent could not, and returns the exit code.
+int EndForAgent(const Job& job, const v1::Cause& cause) {
+  const std::string message = "job failed: " + cause.summary();
+  WriteFinalFiles(job, {cause, message}).IgnoreError();
+  // Signals are blocked here, so nothing could end a write to a stalled reader.
+  pollfd console{.fd = STDERR_FILENO, .events = POLLOUT};
+  if (poll(&console, 1, /*timeout=*/5000) == 1)
+    WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: ", message, "\n")).IgnoreError();
+  return cause.exit_code();
+}
+
 }  // namespace
 
 absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& agent) {
@@ -102,12 +115,14 @@ absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& 
   auto lifeline = MakePipe();
   if (!lifeline.ok()) return lifeline.status();
   Fd signal_fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
-  if (!signal_fd) return absl::ErrnoToStatus(errno, "cannot watch for signals");
+  if (!signal_fd) return SystemError(errno, "cannot watch for signals");
   const std::vector<pid_t> inherited = InheritedProcesses();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
+  LastWords last_words;
   const pid_t pid = fork();
-  if (pid < 0) return absl::ErrnoToStatus(errno, "cannot start the agent");
+  if (pid < 0) return SystemError(errno, "cannot start the agent");
   if (pid == 0) {
+    last_words.Adopt();
     lifeline->write.Reset();
     setsid();  // A SIGKILL to the keeper's process group must leave the agent to clean up.
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -118,15 +133,13 @@ absl::StatusOr<int> Keep(const Job& job, const std::function<void(KeeperLink)>& 
   lifeline->read.Reset();
   const int status = RelayUntilExit(job, pid, signal_fd, std::move(lifeline->write));
   Sweep(inherited);
+  if (!last_words.text().empty())
+    return EndForAgent(job, LauncherFailed(job.hostname, last_words.text()));
   if (WIFEXITED(status)) return WEXITSTATUS(status);
-  const v1::Cause cause =
-      MakeSignalCause(v1::Cause::NODE_LOST, WTERMSIG(status),
-                      absl::StrCat("the agent process was killed by ", SignalName(WTERMSIG(status)),
-                                   ", and its workers with it"));
-  const std::string message = "job failed: " + cause.summary();
-  WriteAll(STDERR_FILENO, absl::StrCat("ptlaunch: ", message, "\n")).IgnoreError();
-  WriteFinalFiles(job, {cause, message}).IgnoreError();
-  return cause.exit_code();
+  return EndForAgent(job, MakeSignalCause(v1::Cause::NODE_LOST, WTERMSIG(status),
+                                          absl::StrCat("the agent process was killed by ",
+                                                       SignalName(WTERMSIG(status)),
+                                                       ", and its workers with it")));
 }
 
 }  // namespace ptlaunch::agent

@@ -7,13 +7,7 @@
 
 namespace ptlaunch::agent {
 
-Reaper::Reaper(EventLoop& loop, Scanner scanner)
-    : loop_(loop), scanner_(std::move(scanner)), scan_thread_([this] { scan_loop_.Run(); }) {}
-
-Reaper::~Reaper() {
-  scan_loop_.Stop();
-  scan_thread_.join();
-}
+Reaper::Reaper(EventLoop& loop, Scanner scanner) : loop_(loop), scanner_(std::move(scanner)) {}
 
 void Reaper::Reap() {
   Exit exit;
@@ -33,8 +27,8 @@ void Reaper::List(std::function<void(Listing)> done) {
 
 void Reaper::Scan() {
   scanning_ = true;
-  scan_loop_.Post([this, done = std::exchange(waiting_, nullptr), reaped_before = reaped_,
-                   spared = std::vector(helpers_.begin(), helpers_.end())] {
+  scan_thread_.Post([this, done = std::exchange(waiting_, nullptr), reaped_before = reaped_,
+                     spared = std::vector(helpers_.begin(), helpers_.end())] {
     loop_.Post([this, done, reaped_before, processes = scanner_(spared)] {
       scanning_ = false;
       if (waiting_) Scan();

@@ -8,11 +8,11 @@
 #include <functional>
 #include <set>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "lib/os/event_loop.h"
 #include "lib/os/process_table.h"
+#include "lib/os/task_thread.h"
 
 namespace ptlaunch::agent {
 
@@ -32,7 +32,6 @@ class Reaper {
   using Scanner = std::function<std::vector<Process>(std::span<const pid_t> spared)>;
 
   explicit Reaper(EventLoop& loop, Scanner scanner = Descendants);
-  ~Reaper();
 
   void AddHelper(pid_t pid) { helpers_.insert(pid); }
 
@@ -58,8 +57,7 @@ class Reaper {
   int64_t reaped_ = 0;
   bool scanning_ = false;
   std::function<void(Listing)> waiting_;
-  EventLoop scan_loop_;
-  std::thread scan_thread_;
+  TaskThread scan_thread_;
 };
 
 }  // namespace ptlaunch::agent

@@ -204,10 +204,18 @@ void CoordinatorCore::TakeReport(const v1::AgentState& state) {
 void CoordinatorCore::HandleLeaving(Node& node) {
   const Cause cause = node.state.leaving();
   if (node.lingering) return;  // The next generation must wait for its workers.
-  if (IsNeeded(node)) return StopOn(blame().ReportIfFirst(cause, node.id()));
+  const bool launcher_failed = cause.kind() == Cause::LAUNCHER_FAILED;
+  if (IsNeeded(node)) {
+    // A launcher's failure makes ranks fail, and their reports may have come first.
+    return StopOn(launcher_failed ? blame().Report(cause, node.id())
+                                  : blame().ReportIfFirst(cause, node.id()));
+  }
+  const bool hosts = node.id() == job_.config.host;
   const bool job_cannot_start =
       (cause.kind() == Cause::BAD_SETUP && node.member_rank) ||
-      (cause.kind() == Cause::RENDEZVOUS_TIMED_OUT && node.id() == job_.config.host);
+      (cause.kind() == Cause::RENDEZVOUS_TIMED_OUT && hosts) ||
+      (launcher_failed &&
+       (hosts || (node.member_rank && job_.roster.size() <= settings().min_nodes())));
   job_cannot_start && !job_.has_workers() ? Finish(cause) : Release(node);
 }
 
@@ -449,7 +457,10 @@ void CoordinatorCore::Settle() {
   }
   const Cause cause = blame().Conclude();
   const bool counts = RestartPolicy::Counts(cause, can_go_on);
-  if (cause.no_restart() || job_.stop_requested || (counts && !job_.restarts.has_budget())) {
+  // A lost node may come back. A node that has hit a limit would only hit the limit again.
+  const bool is_stuck = cause.kind() == Cause::LAUNCHER_FAILED && !can_go_on;
+  if (cause.no_restart() || is_stuck || job_.stop_requested ||
+      (counts && !job_.restarts.has_budget())) {
     RecordEnd(cause, /*charged=*/false);
     return Finish(job_.stop_requested && !counts ? StopRequested() : cause);
   }

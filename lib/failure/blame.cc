@@ -16,7 +16,8 @@ using v1::Cause;
 
 // A victim exits with an error or aborts. Any other end makes a rank vanish without warning.
 bool Vanished(const Cause& cause) {
-  return cause.kind() == Cause::NODE_LOST || cause.kind() == Cause::WORKER_NOT_STARTED ||
+  return cause.kind() == Cause::NODE_LOST || cause.kind() == Cause::LAUNCHER_FAILED ||
+         cause.kind() == Cause::WORKER_NOT_STARTED ||
          (cause.kind() == Cause::WORKER_SIGNALLED && cause.signal() != SIGABRT);
 }
 

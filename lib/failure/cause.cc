@@ -50,6 +50,13 @@ Cause MakeSignalCause(Cause::Kind kind, int signal, std::string_view summary) {
   return cause;
 }
 
+Cause LauncherFailed(std::string_view hostname, std::string_view reason) {
+  Cause cause = MakeCause(Cause::LAUNCHER_FAILED,
+                          absl::StrCat("ptlaunch on ", hostname, " cannot go on: ", reason));
+  cause.set_hostname(hostname);
+  return cause;
+}
+
 void NameCulprit(Cause& cause, std::string_view event, v1::Diagnosis diagnosis) {
   const std::vector<int> suspects = SuspectsOf(diagnosis);
   cause.set_summary(absl::StrCat(Printable(event), "; ", diagnosis.conclusion()));

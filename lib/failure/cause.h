@@ -22,6 +22,9 @@ inline constexpr int kExitSignalBase = 128;
 v1::Cause MakeCause(v1::Cause::Kind kind, std::string_view summary);
 v1::Cause MakeSignalCause(v1::Cause::Kind kind, int signal, std::string_view summary);
 
+// For a launcher that could not get something that it needs. `reason` names the limit.
+v1::Cause LauncherFailed(std::string_view hostname, std::string_view reason);
+
 inline v1::Cause StopRequested() {
   return MakeCause(v1::Cause::STOP_REQUESTED, "a user ran ptlaunch stop");
 }
