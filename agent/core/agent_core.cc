@@ -315,6 +315,10 @@ void AgentCore::On(const Progressed& progressed) {
   if (generation_) generation_->progress().Note(now(), progressed.sign);
 }
 
+void AgentCore::On(const HeldUp& held) {
+  if (busy()) generation_->progress().Excuse(now(), held.holdup);
+}
+
 void AgentCore::On(const Stepped& stepped) {
   if (!busy()) return;
   const Sign sign = stepped.is_heartbeat ? Sign::kHeartbeat : Sign::kStep;
@@ -383,7 +387,10 @@ void AgentCore::On(const KeeperDied&) {
   Leave(NodeCause(Cause::NODE_LOST, "ptlaunch on ", " was killed"), kShortPatience);
 }
 
-void AgentCore::On(const CannotGoOn& cannot) { Leave(cannot.cause, kShortPatience); }
+void AgentCore::On(const CannotGoOn& cannot) {
+  // While other nodes' workers stop, they may need this node's store and coordinator.
+  Leave(cannot.cause, waiting_ ? kShortPatience : config_.timeouts.grace + kReleasePatience);
+}
 
 void AgentCore::WatchGracePeriod() {
   if (generation_->KillIsDue(now())) effects_.emplace_back(KillWorkers{});

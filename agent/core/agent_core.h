@@ -44,6 +44,7 @@ class AgentCore {
   void On(const WorkerAsked& asked);
   void On(const Unkillable& unkillable);
   void On(const Progressed& progressed);
+  void On(const HeldUp& held);
   void On(const Stepped& stepped);
   void On(const v1::Arrivals& arrivals);
   void On(const TimeoutLogged&);

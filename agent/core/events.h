@@ -51,6 +51,10 @@ struct Unkillable {
 struct Progressed {
   Sign sign = Sign::kOutput;
 };
+// Sent at each tick for as long as it lasts.
+struct HeldUp {
+  Holdup holdup = Holdup::kStart;
+};
 // A Python worker's optimizer step or heartbeat.
 struct Stepped {
   int rank = 0;
@@ -77,8 +81,8 @@ struct CannotGoOn {
   v1::Cause cause;
 };
 using Event = std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit,
-                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed, Stepped,
-                           v1::Arrivals, TimeoutLogged, DumpSignalled, StacksCollected,
+                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed, HeldUp,
+                           Stepped, v1::Arrivals, TimeoutLogged, DumpSignalled, StacksCollected,
                            StopSignalled, KeeperDied, CannotGoOn>;
 
 // Effects, besides sending an AgentState, carrying out an OpenStore, and AnswerWorker.

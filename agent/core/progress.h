@@ -15,6 +15,9 @@ namespace ptlaunch::agent {
 // done.
 enum class Sign : uint8_t { kMotion, kOutput, kCollective, kStep, kHeartbeat };
 
+// The workers have not been started yet, or they wait for the reader of their output.
+enum class Holdup : uint8_t { kStart, kReader };
+
 class Progress {
  public:
   // What a node learns about its job. It is kept from one generation to the next.
@@ -29,6 +32,9 @@ class Progress {
   // `steps` is how many steps or heartbeats the worker has made, if it says so.
   void Note(absl::Duration now, Sign sign, int64_t steps = 0);
 
+  // The launcher itself is keeping the workers waiting, so their silence up to now shows nothing.
+  void Excuse(absl::Duration now, Holdup holdup);
+
   v1::AgentState::Activity At(absl::Duration now, const Timeouts& timeouts) const;
   std::optional<v1::AgentState::Stall> StallAt(absl::Duration now, const Timeouts& timeouts) const;
   bool shows_work() const { return last_work_.has_value(); }
@@ -42,6 +48,7 @@ class Progress {
   absl::Duration last_progress_;
   std::optional<absl::Duration> last_work_;
   std::optional<absl::Duration> last_heartbeat_;
+  absl::Duration last_excuse_ = -absl::InfiniteDuration();
   int64_t steps_ = 0;
   // For workers that show work but count no steps: in how many separate seconds there was work.
   int64_t busy_seconds_ = 0;

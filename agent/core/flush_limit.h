@@ -1,0 +1,43 @@
+#ifndef PTLAUNCH_AGENT_CORE_FLUSH_LIMIT_H_
+#define PTLAUNCH_AGENT_CORE_FLUSH_LIMIT_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/time/time.h"
+#include "proto/messages.pb.h"
+
+namespace ptlaunch::agent {
+
+// Decides how long an agent that has finished waits for the reader of its last output.
+//
+//   after a success        for ever, as a plain process would
+//   after a failure        for as long as the reader keeps reading, with pauses of up to `patience`
+//   after a user's stop    for `patience` in all
+class FlushLimit {
+ public:
+  explicit FlushLimit(absl::Duration patience) : patience_(patience) {}
+
+  // `cause` is unset after a success.
+  void Begin(absl::Duration now, const std::optional<v1::Cause>& cause);
+  // The flush may take at most `longest`, counted from now or from its beginning, whichever is
+  // later.
+  void Shorten(absl::Duration now, absl::Duration longest);
+  bool has_begun() const { return began_; }
+
+  // `bytes_taken` is how much the reader has taken in all.
+  bool IsOver(absl::Duration now, int64_t bytes_taken);
+
+ private:
+  absl::Duration patience_;
+  bool began_ = false;
+  absl::Duration longest_ = absl::InfiniteDuration();
+  absl::Duration deadline_ = absl::InfiniteDuration();
+  absl::Duration longest_pause_ = absl::InfiniteDuration();
+  absl::Duration last_read_;
+  int64_t bytes_taken_ = 0;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_CORE_FLUSH_LIMIT_H_
