@@ -7,6 +7,7 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "lib/failure/cause.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch::agent {
 
@@ -21,22 +22,18 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
       reaper_(loop),
       preloader_(loop, job, reaper_, open_files_,
                  [this](std::string text) { output_.Say(std::move(text)); }),
-      store_(loop, job.rendezvous),
-      flush_deadline_(loop, [this] { loop_.Stop(); }),
-      tick_(loop,
-            [this] {
-              if (output_.TakeProgress()) Handle(Progressed{});
-              if (output_.TakeNcclTimeout()) Handle(TimeoutLogged{});
-              if (workers_) workers_->Observe();
-              Handle(Tick{});
-              tick_.Start(kTickInterval);
-            }),
+      // A worker may look up a name between connecting to the store and its first byte.
+      doorway_(loop, {.seats = std::min(512 + job.most_ranks(), OpenFileLimit() / 3),
+                      .patience = absl::Seconds(60)}),
+      store_(loop, job, doorway_, [this](const absl::Status& status) { GiveUp(status); }),
+      flush_limit_(job.timeouts.grace + absl::Seconds(1)),
+      tick_(loop, [this] { OnTick(); }),
       signals_(loop, std::move(keeper), job.in_slurm_step,
                {.on_signal = [this](int signal,
                                     bool workers_have_it) { OnSignal(signal, workers_have_it); },
                 .on_keeper_gone =
                     [this] {
-                      LimitFlush(absl::Seconds(1));
+                      flush_limit_.Shorten(MonotonicNow(), absl::Seconds(1));
                       Handle(KeeperDied{});
                     }}) {
   tick_.Start(absl::ZeroDuration());
@@ -44,6 +41,22 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
 
 void Agent::Post(Event event) {
   loop_.Post([this, event = std::move(event)] { Handle(event); });
+}
+
+void Agent::GiveUp(const absl::Status& reason) {
+  Post(CannotGoOn{LauncherFailed(job_.hostname, reason.message())});
+}
+
+void Agent::OnTick() {
+  const ConsoleWriter::Pulse reader = output_.PulseOfReader();
+  if (flush_limit_.IsOver(MonotonicNow(), reader.bytes_taken)) return loop_.Stop();
+  if (reader.holds_up_workers) Handle(HeldUp{Holdup::kReader});
+  if (workers_ && workers_->are_starting()) Handle(HeldUp{Holdup::kStart});
+  if (output_.TakeProgress()) Handle(Progressed{});
+  if (output_.TakeNcclTimeout()) Handle(TimeoutLogged{});
+  if (workers_) workers_->Observe();
+  Handle(Tick{});
+  tick_.Start(kTickInterval);
 }
 
 void Agent::Handle(const Event& event) {
@@ -71,7 +84,9 @@ void Agent::Handle(const Event& event) {
 
 void Agent::OnSignal(int signal, bool workers_have_it) {
   if (std::ranges::contains(job_.stop_signals, signal)) {
-    LimitFlush(finishing_ ? absl::Seconds(1) : job_.timeouts.grace + absl::Seconds(1));
+    const absl::Duration grace =
+        flush_limit_.has_begun() ? absl::ZeroDuration() : job_.timeouts.grace;
+    flush_limit_.Shorten(MonotonicNow(), grace + absl::Seconds(1));
     Handle(StopSignalled{signal, workers_have_it});
   } else if (signal == SIGWINCH) {
     output_.Resize();
@@ -88,6 +103,8 @@ void Agent::OpenStore(const v1::Directive::OpenStore& request) {
   const int64_t generation = request.generation();
   const auto port = store_.Open(request, [this, generation](store::Trouble trouble) {
     if (trouble.kind == Kind::kDumpSignal) return Post(DumpSignalled{generation});
+    if (trouble.kind == Kind::kNoDescriptors)
+      return GiveUp(absl::ResourceExhaustedError(trouble.text));
     if (trouble.kind != Kind::kBadClient) {
       Post(StoreUnfit{generation, trouble.kind == Kind::kOldClient});
     }
@@ -100,6 +117,8 @@ void Agent::OpenStore(const v1::Directive::OpenStore& request) {
   });
   if (port.ok()) {
     Post(StoreOpened{generation, *port});
+  } else if (absl::IsResourceExhausted(port.status())) {
+    GiveUp(absl::ResourceExhaustedError(absl::StrCat("no store: ", port.status().message())));
   } else {
     Post(CannotGoOn{MakeCause(v1::Cause::BAD_SETUP, absl::StrCat("no store on ", job_.hostname,
                                                                  ": ", port.status().message()))});
@@ -110,21 +129,16 @@ void Agent::Start(const v1::Ticket& ticket) {
   if (ticket.node_rank() != 0) store_.Close();
   workers_ = std::make_shared<Workers>(
       Workers::Context{loop_, job_, output_, reaper_, preloader_, open_files_,
-                       [this](Event event) { Post(std::move(event)); }},
+                       [this](Event event) { Post(std::move(event)); },
+                       [this](const absl::Status& reason) { GiveUp(reason); }},
       ticket, link_.gloo_interface(ticket));
   workers_->Start();
 }
 
 void Agent::Finish(Ending ending) {
   exit_code_ = ending.cause ? ending.cause->exit_code() : 0;
-  finishing_ = true;
+  flush_limit_.Begin(MonotonicNow(), ending.cause);
   output_.Finish(std::move(ending), [this] { loop_.Stop(); });
-  LimitFlush(flush_limit_);
-}
-
-void Agent::LimitFlush(absl::Duration limit) {
-  flush_limit_ = std::min(flush_limit_, limit);
-  if (finishing_ && flush_limit_ != absl::InfiniteDuration()) flush_deadline_.Start(flush_limit_);
 }
 
 }  // namespace ptlaunch::agent

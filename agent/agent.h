@@ -7,6 +7,7 @@
 #include <string>
 
 #include "agent/core/agent_core.h"
+#include "agent/core/flush_limit.h"
 #include "agent/logs/log_folder.h"
 #include "agent/logs/output.h"
 #include "agent/process/keeper.h"
@@ -14,6 +15,7 @@
 #include "agent/process/workers.h"
 #include "agent/services/store_host.h"
 #include "lib/job/job.h"
+#include "lib/os/doorway.h"
 #include "lib/os/event_loop.h"
 
 namespace ptlaunch::agent {
@@ -36,6 +38,12 @@ class Agent {
   // May be called from any thread.
   void Post(Event event);
 
+  // Ends this node's part in the job, because the launcher lacks something that it needs. May be
+  // called from any thread.
+  void GiveUp(const absl::Status& reason);
+
+  // Where callers of the coordinator's and the store's ports wait until they speak.
+  Doorway& doorway() { return doorway_; }
   Output& output() { return output_; }
   StoreHost& store() { return store_; }
   int exit_code() const { return exit_code_; }
@@ -46,7 +54,7 @@ class Agent {
   void OpenStore(const v1::Directive::OpenStore& request);
   void Start(const v1::Ticket& ticket);
   void Finish(Ending ending);
-  void LimitFlush(absl::Duration limit);
+  void OnTick();
 
   EventLoop& loop_;
   const Job& job_;
@@ -56,13 +64,11 @@ class Agent {
   Output output_;
   Reaper reaper_;
   Preloader preloader_;
+  Doorway doorway_;
   StoreHost store_;
   std::shared_ptr<Workers> workers_;
   int exit_code_ = 0;
-  bool finishing_ = false;
-  // How long the last output may take. A slow reader gets all of it unless we were told to stop.
-  absl::Duration flush_limit_ = absl::InfiniteDuration();
-  Timer flush_deadline_;
+  FlushLimit flush_limit_;
   Timer tick_;
   SignalInbox signals_;
 };

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <csignal>
 #include <functional>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -17,10 +18,13 @@
 #include "lib/failure/symptoms.h"
 #include "lib/os/cgroup.h"
 #include "lib/os/process_table.h"
+#include "lib/os/shortage.h"
 
 namespace ptlaunch::agent {
 namespace {
 
+constexpr absl::Duration kSpawnInterval = absl::Milliseconds(100);
+constexpr int kMostSpawnRounds = 10;
 constexpr absl::Duration kKillInterval = absl::Milliseconds(50);
 constexpr absl::Duration kListingPatience = absl::Milliseconds(500);
 // 20 s, since freeing a large job's GPU and pinned memory takes several.
@@ -39,8 +43,8 @@ std::string Describe(const std::vector<Process>& processes) {
 
 // `target` is a pid, or minus a process group. A suspended process acts on a signal only once it
 // runs.
-bool SignalAndResume(pid_t target, int signal) {
-  return kill(target, signal) == 0 && kill(target, SIGCONT) == 0;
+void SignalAndResume(pid_t target, int signal) {
+  if (kill(target, signal) == 0) kill(target, SIGCONT);
 }
 
 }  // namespace
@@ -50,17 +54,25 @@ Workers::Workers(Context context, v1::Ticket ticket, std::string gloo_interface)
       ticket_(std::move(ticket)),
       gloo_interface_(std::move(gloo_interface)),
       observers_(ticket_.base_rank(), context_.job.nproc, context_.emit),
-      socket_(context_.loop, observers_, context_.emit),
+      socket_(context_.loop, context_.job.nproc, observers_, context_.emit),
       exits_(context_.loop, context_.emit),
+      unstarted_(context_.job.nproc),
+      spawn_again_(context_.loop, [this] { SpawnTheRest(); }),
       leftover_notice_(context_.loop,
                        [this] {
                          notice_ = Notice::kDue;
                          ListProcesses();
                        }),
       kill_again_(context_.loop, [this] { KillAll(); }),
-      evidence_deadline_(context_.loop, [this] { Finish({}); }) {}
+      evidence_deadline_(context_.loop, [this] { Finish({}); }) {
+  std::iota(unstarted_.begin(), unstarted_.end(), 0);
+}
 
 void Workers::Start() {
+  if (const absl::Status status = socket_.Open(context_.give_up); !status.ok())
+    return context_.give_up(status);
+  null_.Reset(open("/dev/null", O_RDWR | O_CLOEXEC));
+  if (!null_) return context_.give_up(SystemError(errno, "cannot open /dev/null"));
   context_.output.SetStopping(false);
   context_.output.BeginGeneration(ticket_, [weak = weak_from_this()](auto files) {
     if (const auto self = weak.lock()) self->SpawnAll(std::move(files));
@@ -69,16 +81,10 @@ void Workers::Start() {
 
 void Workers::SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files) {
   if (phase_ != Phase::kPreparing) return;
-  if (!files.ok()) {
-    phase_ = Phase::kRunning;
-    for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank)
-      NotStarted(local_rank, files.status());
-    return Reap();
-  }
+  if (!files.ok()) return context_.give_up(files.status());
   phase_ = Phase::kForking;
   context_.reaper.TakeExits();  // No worker exists yet, and a worker may get one of these pids.
   files_ = *std::move(files);
-  null_.Reset(open("/dev/null", O_RDWR | O_CLOEXEC));
   oom_kills_before_ = ReadMemoryEvents().oom_kills;
   if (context_.preloader.pid() == 0) return TakeOver({});
   std::vector<SpawnOptions> options;
@@ -110,31 +116,50 @@ SpawnOptions Workers::OptionsFor(int local_rank) const {
 
 // Spawns the workers, unless they have been forked.
 void Workers::TakeOver(const std::vector<pid_t>& forked) {
-  phase_ = Phase::kRunning;
-  std::vector<SpawnOptions> options;
-  for (int local_rank = 0; forked.empty() && local_rank < context_.job.nproc; ++local_rank)
-    options.push_back(OptionsFor(local_rank));
-  auto spawned = SpawnEach(options);
-  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
-    auto child = forked.empty() ? std::move(spawned[local_rank]) : Child{forked[local_rank]};
-    if (!child.ok()) {
-      NotStarted(local_rank, child.status());
-      continue;
-    }
-    const pid_t pid = child->pid;
-    running_.emplace(pid, Worker{local_rank, *std::move(child), /*stopped=*/stopping_});
-  }
-  files_.clear();
-  null_.Reset();
-  if (!deferred_signal_) return Reap();
+  phase_ = Phase::kSpawning;
+  for (int local_rank = 0; local_rank < std::ssize(forked); ++local_rank)
+    running_.emplace(forked[local_rank], Worker{local_rank, {forked[local_rank]}, stopping_});
+  if (!forked.empty()) unstarted_.clear();
+  if (!deferred_signal_) return SpawnTheRest();
+  EndStart();
   TakeExits();
   *deferred_signal_ == SIGKILL ? Kill() : Stop(*deferred_signal_);
 }
 
-void Workers::NotStarted(int local_rank, const absl::Status& error) {
-  exits_.Push({.local_rank = local_rank,
-               .exit_code = kExitCannotExecute,
-               .start_error = std::string(error.message())});
+// A shortage may pass: a preloaded process that was just killed still counts towards the limits.
+void Workers::SpawnTheRest() {
+  const std::vector<int> local_ranks = std::exchange(unstarted_, {});
+  std::vector<SpawnOptions> options;
+  options.reserve(local_ranks.size());
+  for (const int local_rank : local_ranks) options.push_back(OptionsFor(local_rank));
+  auto children = SpawnEach(options);
+  absl::Status shortage;
+  for (size_t i = 0; i < children.size(); ++i) {
+    shortage.Update(children[i].status());
+    if (!children[i].ok()) {
+      unstarted_.push_back(local_ranks[i]);
+      continue;
+    }
+    const pid_t pid = children[i]->pid;
+    running_.emplace(pid, Worker{local_ranks[i], *std::move(children[i])});
+    files_[local_ranks[i]] = {};
+  }
+  if (!shortage.ok()) {
+    return ++spawn_rounds_ < kMostSpawnRounds ? spawn_again_.Start(kSpawnInterval)
+                                              : context_.give_up(shortage);
+  }
+  EndStart();
+  Reap();
+}
+
+// A worker that has no process by now counts as stopped.
+void Workers::EndStart() {
+  phase_ = Phase::kRunning;
+  spawn_again_.Cancel();
+  files_.clear();
+  null_.Reset();
+  for (const int local_rank : std::exchange(unstarted_, {}))
+    exits_.Push({.local_rank = local_rank, .stopped = true});
 }
 
 void Workers::TakeExits() {
@@ -213,6 +238,10 @@ void Workers::Exited(const Worker& worker, int wait_status) {
       .stopped = worker.stopped,
   };
   if (const auto failure = worker.child.ReadStartError()) {
+    if (failure->IsShortage()) {
+      context_.give_up(SystemError(failure->error, "cannot start a worker"));
+      exited.stopped = true;
+    }
     exited.signal = 0;
     exited.exit_code = failure->error == ENOENT ? kExitNotFound : kExitCannotExecute;
     exited.start_error = failure->Describe(context_.job.program.path);
@@ -252,21 +281,14 @@ void Workers::MarkStopped() {
     const auto process = FindProcess(pid);
     worker.stopped = !process || !process->exiting;
   }
-  if (phase_ != Phase::kPreparing && (phase_ != Phase::kForking || !context_.preloader.Cancel()))
-    return;
-  files_.clear();
-  phase_ = Phase::kRunning;
-  for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank) {
-    exits_.Push({.local_rank = local_rank, .stopped = true});
-  }
+  if (are_starting() && (phase_ != Phase::kForking || context_.preloader.Cancel())) EndStart();
 }
 
 void Workers::Stop(int signal) {
   MarkStopped();
   if (phase_ == Phase::kForking) deferred_signal_ = signal == 0 ? SIGTERM : signal;
   for (const auto& [pid, worker] : running_) {
-    // A worker that --preload has only just forked does not lead its group yet.
-    if (!SignalAndResume(-pid, signal)) SignalAndResume(pid, signal);
+    SignalAndResume(-pid, signal);
     if (signal == SIGTERM || signal == 0) terminated_.insert(pid);
   }
   Reap();

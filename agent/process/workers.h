@@ -39,11 +39,14 @@ class Workers : public std::enable_shared_from_this<Workers> {
     Preloader& preloader;
     rlimit open_files;
     std::function<void(Event)> emit;
+    // For what the launcher lacks, which is no worker's failure. It must lead to Stop().
+    std::function<void(absl::Status)> give_up;
   };
 
   Workers(Context context, v1::Ticket ticket, std::string gloo_interface);
 
   void Start();
+  bool are_starting() const { return phase_ < Phase::kRunning; }
   // Call on SIGCHLD.
   void Reap();
   // Signals each worker's process group and, once the workers are gone, whatever they left.
@@ -66,7 +69,8 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files);
   SpawnOptions OptionsFor(int local_rank) const;
   void TakeOver(const std::vector<pid_t>& forked);
-  void NotStarted(int local_rank, const absl::Status& error);
+  void SpawnTheRest();
+  void EndStart();
   void TakeExits();
   void ListProcesses();
   void OnListed(Reaper::Listing listing);
@@ -78,7 +82,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void CollectEvidence();
   void Finish(std::map<int, v1::Evidence> evidence);
 
-  enum class Phase : uint8_t { kPreparing, kForking, kRunning, kCollecting, kGone };
+  enum class Phase : uint8_t { kPreparing, kForking, kSpawning, kRunning, kCollecting, kGone };
 
   Context context_;
   v1::Ticket ticket_;
@@ -91,6 +95,9 @@ class Workers : public std::enable_shared_from_this<Workers> {
   // Until the workers have them.
   std::vector<WorkerFiles> files_;
   Fd null_;
+  // The local ranks that have no process yet.
+  std::vector<int> unstarted_;
+  int spawn_rounds_ = 0;
   // A signal that came while the workers were being forked.
   std::optional<int> deferred_signal_;
   int64_t oom_kills_before_ = 0;
@@ -106,6 +113,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   enum class Notice : uint8_t { kNone, kScheduled, kDue, kGiven } notice_ = Notice::kNone;
   bool killing_ = false;
   int kill_rounds_ = 0;
+  Timer spawn_again_;
   Timer leftover_notice_;
   Timer kill_again_;
   Timer evidence_deadline_;

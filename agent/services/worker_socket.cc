@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "lib/os/process_table.h"
+#include "lib/os/shortage.h"
 #include "lib/os/unix_socket.h"
 
 namespace ptlaunch::agent {
@@ -86,14 +88,22 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
   bool asked_ = false;
 };
 
-WorkerSocket::WorkerSocket(EventLoop& loop, Observers& observers, std::function<void(Event)> emit)
-    : loop_(loop), observers_(observers), emit_(std::move(emit)) {
-  const std::string name = FreshSocketName("ptlaunch-workers-");
-  auto socket = ListenLocally(name);
-  if (!socket.ok()) return;
-  name_ = name;
-  listener_.emplace(loop, *std::move(socket),
-                    [this](Fd connection) { Accept(std::move(connection)); });
+WorkerSocket::WorkerSocket(EventLoop& loop, int nproc, Observers& observers,
+                           std::function<void(Event)> emit)
+    : loop_(loop),
+      observers_(observers),
+      emit_(std::move(emit)),
+      doorway_(loop, {.seats = (4 * nproc) + std::min<int64_t>(512, OpenFileLimit() / 32),
+                      .patience = absl::InfiniteDuration()}) {}
+
+absl::Status WorkerSocket::Open(std::function<void(absl::Status)> on_starved) {
+  name_ = FreshSocketName("ptlaunch-workers-");
+  auto socket = ListenLocally(name_);
+  if (!socket.ok()) return socket.status();
+  listener_.emplace(
+      loop_, *std::move(socket), [this](Fd connection) { Accept(std::move(connection)); },
+      Listener::Options{.on_starved = std::move(on_starved)});
+  return absl::OkStatus();
 }
 
 WorkerSocket::~WorkerSocket() {
@@ -101,11 +111,16 @@ WorkerSocket::~WorkerSocket() {
 }
 
 void WorkerSocket::Accept(Fd socket) {
-  static uint64_t last_id = 0;  // Over all generations, so that a late answer finds nobody.
   const ucred peer = PeerOf(socket.get());
   if (peer.uid != geteuid() && !IsDescendant(peer.pid)) return;
+  doorway_.Hold(std::move(socket),
+                [this, pid = peer.pid](Fd caller, char) { Serve(std::move(caller), pid); });
+}
+
+void WorkerSocket::Serve(Fd socket, pid_t peer) {
+  static uint64_t last_id = 0;  // Over all generations, so that a late answer finds nobody.
   const uint64_t id = ++last_id;
-  (connections_[id] = std::make_shared<Connection>(*this, id, peer.pid, std::move(socket)))->Read();
+  (connections_[id] = std::make_shared<Connection>(*this, id, peer, std::move(socket)))->Read();
 }
 
 void WorkerSocket::Answer(const AnswerWorker& answer) {

@@ -13,6 +13,7 @@
 
 #include "agent/core/events.h"
 #include "agent/services/observers.h"
+#include "lib/os/doorway.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/listener.h"
 
@@ -27,10 +28,11 @@ class WorkerSocket {
   };
 
   // Emits WorkerAsked and Progressed, and passes the workers' boards to `observers`.
-  WorkerSocket(EventLoop& loop, Observers& observers, std::function<void(Event)> emit);
+  WorkerSocket(EventLoop& loop, int nproc, Observers& observers, std::function<void(Event)> emit);
   ~WorkerSocket();
 
-  // Empty if it could not be opened, which only the worker APIs and stacks miss.
+  // `on_starved` is called if a worker's call cannot be accepted; see Listener.
+  absl::Status Open(std::function<void(absl::Status)> on_starved);
   const std::string& name() const { return name_; }
   void Answer(const AnswerWorker& answer);
   // Of the rank's Python processes, the one that has a process group. Without such a process, the
@@ -41,12 +43,14 @@ class WorkerSocket {
   class Connection;
 
   void Accept(Fd socket);
+  void Serve(Fd socket, pid_t peer);
 
   EventLoop& loop_;
   Observers& observers_;
   std::function<void(Event)> emit_;
   std::string name_;
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;
+  Doorway doorway_;
   std::optional<Listener> listener_;
 };
 

@@ -79,9 +79,12 @@ absl::Status RunDaemon(FlagReader& flags, const Credentials& credentials) {
   signal(SIGPIPE, SIG_IGN);
   RaiseOpenFileLimit();
   static Log& log = *new Log;
+  const auto warn = [](const absl::Status& status) {
+    log.Say(absl::StrCat("warning: ", status.message()));
+  };
   static EventLoop& loop = *new EventLoop;
   static control::HandleServer& handle =
-      *new control::HandleServer(loop, "", config.owner_key, credentials.tls);
+      *new control::HandleServer(loop, "", config.owner_key, credentials.tls, warn);
   handle.SetCoordinator(
       {bound.host == "::" || bound.host == "0.0.0.0" ? std::string(kLoopbackAddress) : bound.host,
        bound.port});
@@ -92,9 +95,10 @@ absl::Status RunDaemon(FlagReader& flags, const Credentials& credentials) {
   }
   coordinator::Coordinator coordinator(loop, config, credentials.tls,
                                        [](const std::string& text) { log.Say(text); });
-  const Listener listener(
-      loop, *std::move(socket), [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
-      per_address);
+  if (absl::Status status = coordinator.StartServer(); !status.ok()) return status;
+  const Listener listener(loop, *std::move(socket),
+                          [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
+                          {.per_address = per_address, .on_starved = warn});
   log.Say(absl::StrCat("coordinator listening on ", bound.ToString()));
   log.Start();
   loop.Run();

@@ -17,7 +17,6 @@ auto AsFlags(const v1::Settings& settings) {
   const v1::Layout& layout = settings.layout();
   const auto number = [](int64_t value) { return value == 0 ? "unset" : absl::StrCat(value); };
   return std::to_array<std::pair<std::string_view, std::string>>({
-      {"--rdzv-id", settings.job_id()},
       {"--rdzv-backend", settings.static_ranks() ? "static" : "c10d"},
       {"--nnodes", min == max ? absl::StrCat(max) : absl::StrCat(min, ":", max)},
       {"--max-restarts", absl::StrCat(settings.max_restarts())},
@@ -76,14 +75,19 @@ bool IsWellFormed(const v1::AgentState& state) {
 }
 
 std::optional<std::string> FindObjection(const v1::Settings& job, const v1::AgentState& newcomer) {
+  // In a job without a token, whoever knows the id can join. So a refusal must not give the id
+  // away.
+  if (newcomer.settings().job_id() != job.job_id()) {
+    return absl::StrCat("the job has another id, not --rdzv-id ", newcomer.settings().job_id(),
+                        "; all nodes of a job must agree, and another job needs a port of its own");
+  }
   const auto ours = AsFlags(job);
   const auto theirs = AsFlags(newcomer.settings());
   for (size_t i = 0; i < ours.size(); ++i) {
     if (ours[i] == theirs[i]) continue;
     const std::string_view flag = ours[i].first;
     return absl::StrCat("the job has ", flag, " ", ours[i].second, ", not ", flag, " ",
-                        theirs[i].second, "; all nodes of a job must agree",
-                        i == 0 ? ", and another job needs a port of its own" : "");
+                        theirs[i].second, "; all nodes of a job must agree");
   }
   const v1::Node& node = newcomer.node();
   if (job.static_ranks() && (node.node_rank() < 0 || node.node_rank() >= job.max_nodes())) {

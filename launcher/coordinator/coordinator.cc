@@ -1,9 +1,13 @@
 #include "launcher/coordinator/coordinator.h"
 
+#include <cerrno>
 #include <utility>
 
 #include "absl/functional/overload.h"
+#include "absl/strings/str_cat.h"
 #include "lib/os/net.h"
+#include "lib/os/shortage.h"
+#include "lib/rpc/runtime.h"
 
 namespace ptlaunch::coordinator {
 namespace {
@@ -17,7 +21,7 @@ Coordinator::Coordinator(EventLoop& loop, const HubConfig& config, const TlsFile
     : loop_(loop),
       hub_(config),
       options_{.coordinator_id = config.id,
-               .job_id = config.job ? config.job->settings.job_id() : "",
+               .job_id = config.job && config.tells_job_id ? config.job->settings.job_id() : "",
                .tls = tls,
                .health_checks = !config.job},
       say_(std::move(say)),
@@ -28,8 +32,9 @@ Coordinator::Coordinator(EventLoop& loop, const HubConfig& config, const TlsFile
   tick_.Start(absl::ZeroDuration());
 }
 
-void Coordinator::StartServer() {
+absl::Status Coordinator::StartServer() {
   if (!server_) {
+    if (absl::Status status = rpc::StartRuntime(); !status.ok()) return status;
     server_.emplace(
         loop_, options_,
         rpc::Server::Handlers{
@@ -45,17 +50,25 @@ void Coordinator::StartServer() {
                   Handle(Command{call, std::move(tokens), std::move(request)});
                 }});
   }
+  return absl::OkStatus();
 }
 
 void Coordinator::Serve(Fd connection) {
-  StartServer();
-  server_->Serve(std::move(connection));
+  if (!server_ && MonotonicNow() < next_start_) return;
+  const absl::Status status = LeavesFree(connection.get(), ReservedDescriptors())
+                                  ? StartServer()
+                                  : SystemError(EMFILE, "it keeps some descriptors for other work");
+  if (status.ok()) return server_->Serve(std::move(connection));
+  // An attempt to start takes the last free threads for a moment, which the workers may need.
+  next_start_ = MonotonicNow() + absl::Seconds(10);
+  if (!std::exchange(told_of_shortage_, true))
+    say_(absl::StrCat("warning: the coordinator turns callers away: ", status.message()));
 }
 
 void Coordinator::AttachOwnAgent(const Tokens& tokens,
                                  std::function<void(v1::Directive)> on_directive) {
   to_own_agent_ = std::move(on_directive);
-  Handle(StreamOpened{kOwnStream, tokens});
+  Handle(StreamOpened{kOwnStream, tokens, /*in_process=*/true});
 }
 
 void Coordinator::FromOwnAgent(v1::AgentState state) {

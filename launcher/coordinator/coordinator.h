@@ -20,7 +20,8 @@ class Coordinator {
 
   // gRPC takes longer to start than all the rest of a one-node launch. So the server starts with
   // its first caller, unless an owner that expects callers starts it earlier.
-  void StartServer();
+  absl::Status StartServer();
+  // Refuses the caller, with one warning, while descriptors or threads are short.
   void Serve(Fd connection);
 
   // The agent of the hosting node is in this process, and its messages pass in memory.
@@ -36,6 +37,8 @@ class Coordinator {
   std::function<void(std::string)> say_;
   std::function<void(v1::Directive)> to_own_agent_;
   std::optional<rpc::Server> server_;
+  bool told_of_shortage_ = false;
+  absl::Duration next_start_ = -absl::InfiniteDuration();
   Timer tick_;
 };
 

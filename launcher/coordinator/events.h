@@ -18,6 +18,8 @@ namespace ptlaunch::coordinator {
 struct StreamOpened {
   StreamId stream{};
   Tokens tokens;
+  // The stream is that of the hosting node's own agent.
+  bool in_process = false;
 };
 struct StateReceived {
   StreamId stream{};

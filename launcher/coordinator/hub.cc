@@ -47,6 +47,11 @@ void Hub::On(const Tick&, const Event& event) {
 
 // A stranger is turned away before it has sent a message.
 void Hub::On(const StreamOpened& opened, const Event&) {
+  if (config_.is_closed && !opened.in_process) {
+    return Refuse(opened.stream,
+                  "the job on this port was started for one machine alone; another job needs a "
+                  "port of its own");
+  }
   if (config_.job && !SameToken(opened.tokens.job, config_.token))
     return Refuse(opened.stream, std::string(kWrongJobToken));
   if (!config_.job && !config_.token.empty() &&

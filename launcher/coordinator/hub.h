@@ -21,6 +21,11 @@ struct HubConfig {
   std::optional<Config> job;
   // The embedded job's token, or the one that admits clients to a coordinator daemon.
   std::string token;
+  // The embedded job was started for one machine alone, so its only node is the hosting node.
+  bool is_closed = false;
+  // Whether any caller may ask for the embedded job's id. Without a token or TLS, that id is all
+  // that a stranger lacks to join.
+  bool tells_job_id = true;
   // Lets a coordinator daemon's own user act on every job.
   uint64_t owner_key = 0;
   int max_jobs = 1024;

@@ -25,6 +25,7 @@ Role ChooseRole(const Rendezvous& rendezvous, const std::string& hostname) {
 
 Connector::Connector(Rendezvous rendezvous, const std::string& hostname, uint64_t seed)
     : rendezvous_(std::move(rendezvous)),
+      hostname_(hostname),
       role_(ChooseRole(rendezvous_, hostname)),
       random_(seed),
       backoff_(kFirstBackoff) {}
@@ -57,9 +58,12 @@ std::vector<Effect> Connector::On(const DialFailed& failed) {
     port_held_since_ = now_;
   }
   const std::string reason(failed.error.message());
+  // A node that has workers keeps them and tries again, because the shortage may pass.
+  if (absl::IsResourceExhausted(failed.error) && !job_has_started_)
+    return GiveUp(LauncherFailed(hostname_, reason));
   if (absl::IsFailedPrecondition(failed.error) ||
       (port_held_since_ && now_ - *port_held_since_ >= kPortPatience))
-    return GiveUp(v1::Cause::BAD_SETUP, reason);
+    return GiveUp(MakeCause(v1::Cause::BAD_SETUP, reason));
   return {agent::Disconnected{reason, absl::IsNotFound(failed.error)}, BackOff()};
 }
 
@@ -83,12 +87,13 @@ std::vector<Effect> Connector::On(const StreamEnded&) {
 std::vector<Effect> Connector::On(ProbeFound found) {
   if (job_has_started_ || found == ProbeFound::kThisNode) return {};
   if (found == ProbeFound::kNobody) return {ProbeAfter{kLongestDialPause}};
-  return GiveUp(v1::Cause::JOIN_REFUSED,
+  return GiveUp(
+      MakeCause(v1::Cause::JOIN_REFUSED,
                 absl::StrCat("cannot join the job at ", rendezvous_.endpoint.ToString(), ": ",
                              rendezvous_.static_ranks
                                  ? "node rank 0 is already taken by the node that listens there; "
                                    "give each node its own --node-rank"
-                                 : "it has a host already; give is_host=1 to one node only"));
+                                 : "it has a host already; give is_host=1 to one node only")));
 }
 
 std::vector<Effect> Connector::On(const agent::Redial&) {
@@ -104,9 +109,9 @@ DialAfter Connector::BackOff() {
   return {delay, role_};
 }
 
-std::vector<Effect> Connector::GiveUp(v1::Cause::Kind kind, const std::string& reason) {
+std::vector<Effect> Connector::GiveUp(const v1::Cause& cause) {
   phase_ = Phase::kGaveUp;
-  return {agent::CannotGoOn{MakeCause(kind, reason)}};
+  return {agent::CannotGoOn{cause}};
 }
 
 }  // namespace ptlaunch::node

@@ -39,6 +39,7 @@ struct DialSucceeded {
 struct DialFailed {
   // NotFound if nothing listens at the endpoint, AlreadyExists if this node should host but another
   // program has the port, and FailedPrecondition if the node cannot listen at all.
+  // ResourceExhausted if this process has no descriptor or thread left.
   absl::Status error;
 };
 struct DirectiveCame {
@@ -79,9 +80,10 @@ class Connector {
   std::vector<Effect> On(ProbeFound found);
   std::vector<Effect> On(const agent::Redial&);
   DialAfter BackOff();
-  std::vector<Effect> GiveUp(v1::Cause::Kind kind, const std::string& reason);
+  std::vector<Effect> GiveUp(const v1::Cause& cause);
 
   Rendezvous rendezvous_;
+  std::string hostname_;
   Role role_;
   std::minstd_rand random_;
   Phase phase_ = Phase::kDialling;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "lib/os/net.h"
 #include "lib/rpc/client.h"
+#include "lib/rpc/runtime.h"
 
 namespace ptlaunch {
 namespace {
@@ -44,8 +45,8 @@ absl::StatusOr<Fd> Join(const Job& job, const std::vector<std::string>& addresse
   if (rendezvous.port_choices == 1) return ConnectToAny(addresses, first);
   for (int port = first; port < first + rendezvous.port_choices; ++port) {
     auto connection = ConnectToAny(addresses, port);
-    if (absl::IsUnavailable(connection.status())) return connection;
-    if (!connection.ok()) continue;
+    if (absl::IsNotFound(connection.status())) continue;
+    if (!connection.ok()) return connection;
     const auto identity =
         rpc::Identify(*std::move(connection), job.credentials.tls, kIdentifyTimeout);
     if (identity && identity->job_id() == rendezvous.job_id) return ConnectToAny(addresses, port);
@@ -71,6 +72,7 @@ Dialled Host(const Job& job) {
     auto connection = Connect({address, LocalEnd(listener->get()).port}, kConnectTimeout);
     return {connection.ok() ? *std::move(listener) : Fd(), std::move(connection)};
   }
+  if (absl::IsResourceExhausted(listener.status())) return {.connection = listener.status()};
   if (!absl::IsAlreadyExists(listener.status())) {
     return {.connection = absl::FailedPreconditionError(listener.status().message())};
   }
@@ -112,6 +114,9 @@ std::string AdvertisedAddress(const std::string& local_addr) {
 
 Dialled Dial(const Job& job, node::Role role) {
   const Rendezvous& rendezvous = job.rendezvous;
+  if (!rendezvous.one_node()) {
+    if (absl::Status status = rpc::StartRuntime(); !status.ok()) return {.connection = status};
+  }
   Dialled dialled = HostOrJoin(job, role);
   if (!dialled.connection.ok()) return dialled;
   v1::Route& route = dialled.route;

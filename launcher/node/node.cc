@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <future>
 #include <list>
@@ -16,12 +17,13 @@
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/node/connector.h"
 #include "launcher/node/dial.h"
-#include "launcher/node/port_router.h"
 #include "launcher/status/handle.h"
 #include "launcher/status/http_server.h"
 #include "lib/job/capabilities.h"
 #include "lib/job/layout_message.h"
 #include "lib/os/random.h"
+#include "lib/os/shortage.h"
+#include "lib/os/task_thread.h"
 #include "lib/rpc/client.h"
 
 namespace ptlaunch {
@@ -76,20 +78,25 @@ class Node {
                  },
              .redial = [this] { Handle(agent::Redial{}); },
              .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
-        handle_(loop_, job.rendezvous.job_id, config_.node.agent_id(), job.credentials.tls,
-                job.slurm_job_id),
+        handle_(
+            loop_, job.rendezvous.job_id, config_.node.agent_id(), job.credentials.tls,
+            [this](const absl::Status& status) {
+              Warn(absl::StrCat("ptlaunch status cannot find this job: ", status.message()));
+            },
+            job.slurm_job_id),
         connector_(job.rendezvous, job.hostname, config_.node.agent_id()) {}
 
   int Run() {
     if (!job_.rendezvous.one_node()) {
       std::packaged_task<bool()> check([this] { return HostnameIsReachable(job_.hostname); });
       hostname_is_reachable_ = check.get_future();
-      std::thread(std::move(check)).detach();
+      // Without the answer, gloo is told its interface, which is never wrong.
+      if (!Attempt("", [&] { std::thread(std::move(check)).detach(); }).ok())
+        hostname_is_reachable_ = {};
     }
     if (job_.http && job_.task_local_rank.value_or(0) == 0) {
       const auto serving = control::ServeHttp(*job_.http, handle_);
-      agent_.output().Say(serving.ok() ? *serving
-                                       : absl::StrCat("warning: ", serving.status().message()));
+      serving.ok() ? agent_.output().Say(*serving) : Warn(serving.status().message());
     }
     Handle(node::Begin{});
     loop_.Run();
@@ -97,6 +104,8 @@ class Node {
   }
 
  private:
+  void Warn(std::string_view text) { agent_.output().Say(absl::StrCat("warning: ", text)); }
+
   void Handle(const node::Event& event) {
     const auto carry_out = absl::Overload{
         [this](node::DialAfter& dial) { StartDialling(dial); },
@@ -109,20 +118,20 @@ class Node {
 
   void StartDialling(node::DialAfter dial) {
     client_.reset();
-    std::thread([this, dial, first = !std::exchange(has_dialled_, true),
-                 check = hostname_is_reachable_] {
-      if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
-      absl::SleepFor(dial.delay);
-      loop_.Post(
-          [this, dialled = Dial(job_, dial.role)]() mutable { OnDialled(std::move(dialled)); });
-    }).detach();
+    dialler_->Post(
+        [this, dial, first = !std::exchange(has_dialled_, true), check = hostname_is_reachable_] {
+          if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
+          absl::SleepFor(dial.delay);
+          loop_.Post(
+              [this, dialled = Dial(job_, dial.role)]() mutable { OnDialled(std::move(dialled)); });
+        });
   }
 
   void StartProbing(absl::Duration delay) {
-    std::thread([this, delay] {
+    dialler_->Post([this, delay] {
       absl::SleepFor(delay);
       loop_.Post([this, found = ProbeEndpoint(job_, coordinator_id_)] { Handle(found); });
-    }).detach();
+    });
   }
 
   void OnDialled(Dialled dialled) {
@@ -138,7 +147,8 @@ class Node {
       agent_.Post(std::move(directive));
     };
     if (dialled.listener) {
-      Host(std::move(dialled.listener));
+      if (const absl::Status status = Host(std::move(dialled.listener)); !status.ok())
+        return agent_.GiveUp(status);
       coordinator_->AttachOwnAgent(job_.credentials.tokens, on_directive);
     } else {
       client_.emplace(loop_, *std::move(dialled.connection), job_.credentials,
@@ -147,39 +157,62 @@ class Node {
     Handle(node::DialSucceeded{std::move(dialled.route), coordinator_.has_value()});
   }
 
-  void Host(Fd listener) {
+  absl::Status Host(Fd listener) {
+    const Rendezvous& rendezvous = job_.rendezvous;
+    if (rendezvous.one_node()) dialler_.reset();
+    const bool is_guarded = !job_.credentials.tokens.job.empty() || job_.credentials.tls.on();
     coordinator::Coordinator& coordinator = coordinator_.emplace(
         loop_,
-        coordinator::HubConfig{.id = coordinator_id_,
-                               .job = coordinator::Config{.coordinator_id = coordinator_id_,
-                                                          .host = AgentId{config_.node.agent_id()},
-                                                          .settings = config_.settings,
-                                                          .timeouts = job_.timeouts,
-                                                          .epoch = MonotonicEpoch()},
-                               .token = job_.credentials.tokens.job},
+        coordinator::HubConfig{
+            .id = coordinator_id_,
+            .job = coordinator::Config{.coordinator_id = coordinator_id_,
+                                       .host = AgentId{config_.node.agent_id()},
+                                       .settings = config_.settings,
+                                       .timeouts = job_.timeouts,
+                                       .epoch = MonotonicEpoch()},
+            .token = job_.credentials.tokens.job,
+            .is_closed = rendezvous.one_node(),
+            // With several ports to choose from, the nodes find theirs by the id.
+            .tells_job_id = is_guarded || rendezvous.port_choices > 1},
         job_.credentials.tls, [this](std::string text) { agent_.output().Say(std::move(text)); });
-    if (!job_.rendezvous.one_node()) coordinator.StartServer();
+    if (!rendezvous.one_node()) {
+      if (absl::Status status = coordinator.StartServer(); !status.ok()) return status;
+      if (!LeavesFree(Fd(dup(listener.get())).get(), ReservedDescriptors() + rendezvous.min_nodes))
+        return SystemError(EMFILE, "the coordinator cannot keep a connection to each node");
+    }
     const HostPort served = LocalEnd(listener.get());
     Route(std::move(listener), coordinator);
     // Whatever address a one-node job names, its scripts may dial the same port on localhost.
-    if (job_.rendezvous.one_node() && served.host != kLoopbackAddress) {
+    if (rendezvous.one_node() && served.host != kLoopbackAddress) {
       if (auto local = Listen({std::string(kLoopbackAddress), served.port}); local.ok())
         Route(*std::move(local), coordinator);
     }
     agent_.store().ShareCoordinatorPort(served.port);
+    return absl::OkStatus();
   }
 
+  // Serves gRPC and PyTorch's store on the one port that the user named, by each caller's first
+  // byte.
   void Route(Fd listener, coordinator::Coordinator& coordinator) {
-    routers_.emplace_back(
+    const auto route = [this, &coordinator](Fd caller, char first_byte) {
+      // HTTP/2 opens with "PRI * HTTP/2.0", and TLS with 0x16. The store's opcodes are lower.
+      if (first_byte == 'P' || first_byte == 0x16) return coordinator.Serve(std::move(caller));
+      agent_.store().ServeFromCoordinatorPort(std::move(caller));
+    };
+    listeners_.emplace_back(
         loop_, std::move(listener),
-        [&coordinator](Fd caller) { coordinator.Serve(std::move(caller)); },
-        [this](Fd caller) { agent_.store().ServeFromCoordinatorPort(std::move(caller)); });
+        [this, route](Fd caller) { agent_.doorway().Hold(std::move(caller), route); },
+        Listener::Options{.on_starved = [this](const absl::Status& status) {
+          agent_.store().AwaitsWorkersOnCoordinatorPort() ? agent_.GiveUp(status)
+                                                          : Warn(status.message());
+        }});
   }
 
   std::string GlooInterface(const v1::Ticket& ticket) const {
     if (ticket.node_address().empty()) return "";
     // A lookup that is still under way would stall gloo too, and naming the interface avoids it.
     const bool known =
+        hostname_is_reachable_.valid() &&
         hostname_is_reachable_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     return known && hostname_is_reachable_.get() ? "" : InterfaceFor(ticket.node_address());
   }
@@ -189,10 +222,12 @@ class Node {
   EventLoop loop_;
   agent::Agent agent_;
   std::optional<coordinator::Coordinator> coordinator_;
-  std::list<PortRouter> routers_;
+  std::list<Listener> listeners_;
   std::optional<rpc::Client> client_;
   std::shared_future<bool> hostname_is_reachable_;
   bool has_dialled_ = false;
+  // A job of one node dials only once, and then gives the thread back.
+  std::optional<TaskThread> dialler_{std::in_place};
   // For the coordinator, should this node host it.
   const uint64_t coordinator_id_ = RandomId();
   control::HandleServer handle_;

@@ -23,7 +23,8 @@ std::string Prefix(std::string_view slurm_job_id) {
 }  // namespace
 
 HandleServer::HandleServer(EventLoop& loop, const std::string& job_id, uint64_t key,
-                           const TlsFiles& tls, std::string_view slurm_job_id) {
+                           const TlsFiles& tls, std::function<void(absl::Status)> on_starved,
+                           std::string_view slurm_job_id) {
   handle_.set_job_id(job_id);
   handle_.set_key(key);
   handle_.set_tls_cert(tls.cert);
@@ -31,12 +32,18 @@ HandleServer::HandleServer(EventLoop& loop, const std::string& job_id, uint64_t 
   handle_.set_tls_ca(tls.ca);
   handle_.set_waiting_for("the coordinator");
   auto socket = ListenLocally(FreshSocketName(Prefix(slurm_job_id)));
-  if (!socket.ok()) return;
-  listener_.emplace(loop, *std::move(socket), [this](Fd caller) {
-    const std::string data = Get().SerializeAsString();
-    if (PeerOf(caller.get()).uid == geteuid())
-      send(caller.get(), data.data(), data.size(), MSG_NOSIGNAL);
-  });
+  if (!socket.ok()) {
+    on_starved(socket.status());
+    return;
+  }
+  listener_.emplace(
+      loop, *std::move(socket),
+      [this](Fd caller) {
+        const std::string data = Get().SerializeAsString();
+        if (PeerOf(caller.get()).uid == geteuid())
+          send(caller.get(), data.data(), data.size(), MSG_NOSIGNAL);
+      },
+      Listener::Options{.on_starved = std::move(on_starved)});
 }
 
 void HandleServer::SetCoordinator(const HostPort& address) {

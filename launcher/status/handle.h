@@ -3,6 +3,7 @@
 #define PTLAUNCH_LAUNCHER_STATUS_HANDLE_H_
 
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -20,8 +21,9 @@ namespace ptlaunch::control {
 // Gives its handle to each caller that has this process's user id.
 class HandleServer {
  public:
+  // `on_starved` is called once if the server has no descriptor for its socket or for a caller.
   HandleServer(EventLoop& loop, const std::string& job_id, uint64_t key, const TlsFiles& tls,
-               std::string_view slurm_job_id = "");
+               std::function<void(absl::Status)> on_starved, std::string_view slurm_job_id = "");
 
   // These may be called from any thread.
   void SetCoordinator(const HostPort& address);

@@ -2,12 +2,14 @@
 
 #include <httplib.h>
 
-#include <mutex>
+#include <memory>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "launcher/status/http_port.h"
 #include "launcher/status/views.h"
+#include "lib/os/shortage.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::control {
@@ -23,7 +25,6 @@ class CachedRequest {
   }
 
   Snapshot Get() {
-    const std::scoped_lock lock(mutex_);
     if (MonotonicNow() < expires_) return last_;
     const auto reply = Ask(handle_.Get(), {}, request_);
     last_ = reply.ok() ? Snapshot(std::vector(reply->jobs().begin(), reply->jobs().end()))
@@ -35,50 +36,104 @@ class CachedRequest {
  private:
   const HandleServer& handle_;
   v1::ControlRequest request_;
-  std::mutex mutex_;
   Snapshot last_;
   absl::Duration expires_ = -absl::InfiniteDuration();
 };
 
-}  // namespace
+// A request and its response in memory, in the form that cpp-httplib reads and writes.
+class Exchange final : public httplib::Stream {
+ public:
+  explicit Exchange(std::string_view request) : request_(request) {}
 
-absl::StatusOr<std::string> ServeHttp(const HostPort& where, const HandleServer& handle) {
-  static httplib::Server& server = *new httplib::Server;
-  static CachedRequest& status = *new CachedRequest(handle, /*liveness_only=*/false);
-  // A scheduler may probe every node, so the answer to a probe must not grow with the job.
-  static CachedRequest& liveness = *new CachedRequest(handle, /*liveness_only=*/true);
-  const auto route = [](const std::string& path, const char* type, CachedRequest& source,
-                        std::string (*render)(Jobs)) {
-    server.Get(path, [&source, type, render](const httplib::Request&, httplib::Response& response) {
+  ssize_t read(char* data, size_t size) override {
+    size = request_.copy(data, size);
+    request_.remove_prefix(size);
+    return static_cast<ssize_t>(size);
+  }
+  ssize_t write(const char* data, size_t size) override {
+    response.append(data, size);
+    return static_cast<ssize_t>(size);
+  }
+  bool is_readable() const override { return true; }
+  bool wait_readable() const override { return true; }
+  bool wait_writable() const override { return true; }
+  void get_remote_ip_and_port(std::string&, int&) const override {}
+  void get_local_ip_and_port(std::string&, int&) const override {}
+  socket_t socket() const override { return INVALID_SOCKET; }
+  time_t duration() const override { return 0; }
+
+  std::string response;
+
+ private:
+  std::string_view request_;
+};
+
+class Pages final : private httplib::Server {
+ public:
+  explicit Pages(const HandleServer& handle)
+      : status_(handle, /*liveness_only=*/false), liveness_(handle, /*liveness_only=*/true) {
+    Route("/", "text/html; charset=utf-8", status_, RenderPage);
+    Route("/status.json", "application/json", status_, RenderJson);
+    Route("/metrics", "text/plain; version=0.0.4", status_, RenderMetrics);
+    Route("/healthz", "text/plain", liveness_, [](Jobs) { return std::string("ok\n"); });
+    set_default_headers(
+        {{"Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"},
+         {"X-Content-Type-Options", "nosniff"}});
+    set_payload_max_length(0);
+  }
+
+  std::string Respond(std::string_view request) {
+    Exchange exchange(request);
+    bool closed = false;
+    process_request(exchange, "", 0, "", 0, /*close_connection=*/true, closed, nullptr);
+    return std::move(exchange.response);
+  }
+
+ private:
+  void Route(const std::string& path, const char* type, CachedRequest& source,
+             std::string (*render)(Jobs)) {
+    Get(path, [&source, type, render](const httplib::Request&, httplib::Response& response) {
       const Snapshot jobs = source.Get();
       if (jobs.ok()) return response.set_content(render(*jobs), type);
       response.status = httplib::ServiceUnavailable_503;
       response.set_header("Refresh", "5");
       response.set_content(Printable(jobs.status().message()) + "\n", "text/plain");
     });
-  };
-  route("/", "text/html; charset=utf-8", status, RenderPage);
-  route("/status.json", "application/json", status, RenderJson);
-  route("/metrics", "text/plain; version=0.0.4", status, RenderMetrics);
-  route("/healthz", "text/plain", liveness, [](Jobs) { return std::string("ok\n"); });
-  server.set_default_headers(
-      {{"Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"},
-       {"X-Content-Type-Options", "nosniff"}});
-  server.set_payload_max_length(0);
-  server.new_task_queue = [] { return new httplib::ThreadPool(4, 4, 64); };
-  // Its default would share the port with another job.
-  server.set_socket_options(
-      [](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+  }
 
-  const std::string host = where.host.empty() ? "0.0.0.0" : where.host;
-  const int port = where.port == 0                         ? server.bind_to_any_port(host)
-                   : server.bind_to_port(host, where.port) ? where.port
-                                                           : -1;
-  if (port < 0)
-    return absl::UnavailableError(
-        absl::StrCat("--http: cannot listen on ", HostPort{host, where.port}.ToString()));
-  std::thread([] { server.listen_after_bind(); }).detach();
-  return absl::StrCat("status page at http://", HostPort{host, port}.ToString(), "/");
+  CachedRequest status_;
+  // A scheduler may probe every node, so the answer to a probe must not grow with the job.
+  CachedRequest liveness_;
+};
+
+struct Site {
+  Site(const HandleServer& handle, Fd socket)
+      : pages(handle), port(loop, std::move(socket), [this](std::string_view request) {
+          return pages.Respond(request);
+        }) {}
+
+  Pages pages;
+  EventLoop loop;
+  HttpPort port;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> ServeHttp(const HostPort& where, const HandleServer& handle) {
+  HostPort served{where.host.empty() ? "0.0.0.0" : where.host, where.port};
+  const std::string failure = absl::StrCat("--http: cannot listen on ", served.ToString());
+  const auto addresses = Resolve(served.host);
+  auto socket = addresses.ok() ? Listen({addresses->front(), served.port}) : addresses.status();
+  if (!socket.ok())
+    return absl::Status(socket.status().code(),
+                        absl::StrCat(failure, ": ", socket.status().message()));
+  const absl::Status started = Attempt(failure, [&] {
+    auto site = std::make_unique<Site>(handle, *std::move(socket));
+    served.port = site->port.port();
+    std::thread([site = std::move(site)] { site->loop.Run(); }).detach();
+  });
+  if (!started.ok()) return started;
+  return absl::StrCat("status page at http://", served.ToString(), "/");
 }
 
 }  // namespace ptlaunch::control

@@ -9,7 +9,7 @@
 
 namespace ptlaunch::control {
 
-// Serves the read-only views, on threads of its own, for the rest of the process's life. It asks
+// Serves the read-only views, on a thread of its own, for the rest of the process's life. It asks
 // the coordinator as `ptlaunch status` would, so it works on any node. Returns a line that says
 // where.
 absl::StatusOr<std::string> ServeHttp(const HostPort& where, const HandleServer& handle);

@@ -3,6 +3,7 @@
 #ifndef PTLAUNCH_LIB_JOB_JOB_H_
 #define PTLAUNCH_LIB_JOB_JOB_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -171,6 +172,9 @@ struct Job {
   std::string slurm_job_id;
   // Standard input comes from the launcher that started this one. It may be silent for this long.
   std::optional<absl::Duration> remote_patience;
+
+  // For budgets. Other nodes may have more workers than this one, and few have more than 8.
+  int64_t most_ranks() const { return int64_t{rendezvous.max_nodes} * std::max(nproc, 8); }
 };
 
 }  // namespace ptlaunch

@@ -1,9 +1,6 @@
 #include "lib/os/connection_limit.h"
 
-#include <sys/resource.h>
 #include <sys/stat.h>
-
-#include <algorithm>
 
 #include "lib/os/event_loop.h"
 #include "lib/os/net.h"
@@ -19,13 +16,6 @@ ino_t Inode(int fd) {
 }  // namespace
 
 bool ConnectionLimit::Admit(int socket) {
-  // The kernel gives out the lowest free number, so all below this one are in use.
-  rlimit open_files{};
-  getrlimit(RLIMIT_NOFILE, &open_files);
-  if (static_cast<rlim_t>(socket) >=
-      open_files.rlim_cur - std::min<rlim_t>(open_files.rlim_cur / 8, 1024))
-    return false;
-
   if (socket >= std::ssize(by_descriptor_)) by_descriptor_.resize(socket + 1);
   Forget(by_descriptor_[socket]);
   const std::string address = PeerEnd(socket).host;

@@ -11,8 +11,8 @@
 
 namespace ptlaunch {
 
-// Keeps one address from taking all connections, and all of them from taking the descriptors that
-// workers need. Others own and close the sockets, so it looks to see which are still open.
+// Keeps one address from taking all connections. Other classes own and close the sockets, so this
+// class looks to see which sockets are still open.
 class ConnectionLimit {
  public:
   static constexpr int kDefault = 16384;

@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "lib/job/capabilities.h"
 #include "lib/rpc/outbox.h"
+#include "lib/rpc/runtime.h"
 #include "lib/rpc/security.h"
+#include "lib/rpc/zip.h"
 #include "proto/service.grpc.pb.h"
 
 namespace ptlaunch::rpc {
@@ -41,7 +44,6 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
         handlers_(std::move(handlers)),
         stub_(MakeStub(std::move(connection), credentials.tls)) {
     AddTokens(credentials.tokens, context_);
-    context_.set_compression_algorithm(GRPC_COMPRESS_DEFLATE);
   }
 
   void Start(std::shared_ptr<Stream> self) {
@@ -53,7 +55,9 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
   }
 
   void Send(v1::AgentState state) {
-    outbox_.Put(std::move(state));
+    // Every node sends its stacks at the same moment, and they are repetitive text. Other states
+    // are not worth compressing.
+    outbox_.Put(may_zip_ && !state.stacks().empty() ? Zip(state) : std::move(state));
     Flush();
   }
 
@@ -65,18 +69,13 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
  private:
   void Flush() {
     if (closed_) return;
-    const v1::AgentState* state = outbox_.Take();
-    if (state == nullptr) return;
-    // Every node sends its stacks at the same moment, and they are repetitive text. Other states
-    // are not worth compressing.
-    grpc::WriteOptions options;
-    if (state->stacks().empty()) options.set_no_compression();
-    StartWrite(state, options);
+    if (const v1::AgentState* state = outbox_.Take()) StartWrite(state);
   }
 
   void OnReadDone(bool ok) override {
     loop_.Post([this, ok] {
       if (ok) {
+        may_zip_ |= Can(incoming_, v1::ZIPPED_STATES);
         if (!cancelled_) handlers_.on_directive(std::move(incoming_));
         StartRead(&incoming_);
         return;
@@ -106,6 +105,7 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
   std::shared_ptr<Stream> self_;
   v1::Directive incoming_;
   Outbox<v1::AgentState> outbox_;
+  bool may_zip_ = false;
   bool cancelled_ = false;
   bool closed_ = false;
 };
@@ -121,6 +121,7 @@ Client::~Client() { stream_->Cancel(); }
 void Client::Send(v1::AgentState state) { stream_->Send(std::move(state)); }
 
 std::optional<v1::Identity> Identify(Fd connection, const TlsFiles& tls, absl::Duration timeout) {
+  if (!StartRuntime().ok()) return std::nullopt;
   const auto stub = MakeStub(std::move(connection), tls);
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
@@ -132,6 +133,7 @@ std::optional<v1::Identity> Identify(Fd connection, const TlsFiles& tls, absl::D
 absl::StatusOr<v1::ControlReply> Control(Fd connection, const Credentials& credentials,
                                          const v1::ControlRequest& request,
                                          absl::Duration timeout) {
+  if (absl::Status status = StartRuntime(); !status.ok()) return status;
   const auto stub = MakeStub(std::move(connection), credentials.tls);
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));

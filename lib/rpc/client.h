@@ -18,7 +18,7 @@
 namespace ptlaunch::rpc {
 
 // One Attend stream. It belongs to the loop's thread. Destroying it, which a handler may do,
-// cancels the stream and silences the handlers.
+// cancels the stream and silences the handlers. Call StartRuntime() first.
 class Client {
  public:
   struct Handlers {

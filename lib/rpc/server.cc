@@ -2,6 +2,7 @@
 
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/passive_listener.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -13,21 +14,28 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/log/check.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "lib/os/net.h"
 #include "lib/rpc/outbox.h"
+#include "lib/rpc/probation.h"
 #include "lib/rpc/security.h"
+#include "lib/rpc/zip.h"
 #include "proto/service.grpc.pb.h"
 
 namespace ptlaunch::rpc {
 namespace {
 
 // gRPC names a peer "ipv4:10.0.0.1:80" or "ipv6:%5B::1%5D:80".
-std::string AddressOfPeer(std::string_view peer) {
-  peer.remove_prefix(peer.find(':') + 1);
-  const std::string host = absl::StrReplaceAll(peer.substr(0, peer.rfind(':')),
+HostPort PeerOf(const grpc::CallbackServerContext& context) {
+  const std::string name = context.peer();
+  const size_t start = name.find(':') + 1;
+  const size_t end = name.rfind(':');
+  const std::string host = absl::StrReplaceAll(name.substr(start, end - start),
                                                {{"%5B", ""}, {"%5D", ""}, {"%25", "%"}});
-  return ParseAddress(host).value_or(host);
+  HostPort peer{ParseAddress(host).value_or(host)};
+  std::ignore = absl::SimpleAtoi(name.substr(end + 1), &peer.port);
+  return peer;
 }
 
 Tokens TokensOf(const grpc::CallbackServerContext& context) {
@@ -64,15 +72,15 @@ class Server::Service final : public ServiceBase {
   // gRPC's threads only post to the loop, which owns all of a stream's state.
   class Stream final : public Reactor {
    public:
-    Stream(Service& service, std::string peer_address)
-        : service_(service),
-          id_(StreamId{++service.last_id_}),
-          peer_address_(std::move(peer_address)) {}
+    Stream(Service& service, HostPort peer)
+        : service_(service), id_(StreamId{++service.last_id_}), peer_(std::move(peer)) {}
 
     void Start(Tokens tokens) {
       service_.streams_.emplace(id_, this);
       service_.handlers_.on_opened(id_, std::move(tokens));
-      if (!closing_) StartRead(&incoming_);
+      if (closing_) return;
+      service_.probation_.Pass(peer_.ToString());
+      StartRead(&incoming_);
     }
 
     void Send(const SplitDirective& directive) {
@@ -83,6 +91,7 @@ class Server::Service final : public ServiceBase {
     void Close() {
       service_.streams_.erase(id_);
       closing_ = true;
+      if (std::exchange(is_node_, false)) service_.CountNodes(-1);
       Flush();
     }
 
@@ -94,7 +103,8 @@ class Server::Service final : public ServiceBase {
    private:
     void OnReadDone(bool ok) override {
       v1::AgentState state;
-      ok = ok && grpc::SerializationTraits<v1::AgentState>::Deserialize(&incoming_, &state).ok();
+      ok = ok && grpc::SerializationTraits<v1::AgentState>::Deserialize(&incoming_, &state).ok() &&
+           Unzip(state);
       service_.loop_.Post([this, ok, state = std::move(state)]() mutable {
         if (closing_) return;
         if (!ok) {
@@ -102,8 +112,10 @@ class Server::Service final : public ServiceBase {
           service_.handlers_.on_closed(id_);
           return;
         }
-        service_.handlers_.on_state(id_, peer_address_, std::move(state));
-        if (!closing_) StartRead(&incoming_);
+        service_.handlers_.on_state(id_, peer_.host, std::move(state));
+        if (closing_) return;
+        if (!std::exchange(is_node_, true)) service_.CountNodes(1);
+        StartRead(&incoming_);
       });
     }
 
@@ -121,21 +133,30 @@ class Server::Service final : public ServiceBase {
 
     Service& service_;
     StreamId id_;
-    std::string peer_address_;
+    HostPort peer_;
     grpc::ByteBuffer incoming_;
     Outbox<grpc::ByteBuffer> outbox_;
+    // The coordinator has taken a state from this stream.
+    bool is_node_ = false;
     bool closing_ = false;
     bool finished_ = false;
   };
 
   Service(EventLoop& loop, Options options, Handlers handlers)
-      : loop_(loop), options_(std::move(options)), handlers_(std::move(handlers)) {
-    constexpr int kMaxStateSize = 16 << 20;
+      : loop_(loop),
+        options_(std::move(options)),
+        handlers_(std::move(handlers)),
+        probation_(loop) {
     constexpr int kIdleMillis = 60'000;
     grpc::EnableDefaultHealthCheckService(options_.health_checks);
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
     builder.SetMaxReceiveMessageSize(kMaxStateSize);
+    CountNodes(0);
+    builder.SetResourceQuota(quota_);
+    // gRPC applies that size limit before it unpacks a message, and 1 MiB can unpack to 1 GiB.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMillis);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kIdleMillis);
@@ -148,7 +169,10 @@ class Server::Service final : public ServiceBase {
     CHECK(server_ != nullptr);
   }
 
-  void Serve(Fd connection) { listener_->AcceptConnectedFd(connection.Release()).IgnoreError(); }
+  void Serve(Fd connection) {
+    if (probation_.Begin(connection.get()))
+      listener_->AcceptConnectedFd(connection.Release()).IgnoreError();
+  }
 
   Stream* Find(StreamId id) {
     const auto entry = streams_.find(id);
@@ -156,7 +180,7 @@ class Server::Service final : public ServiceBase {
   }
 
   Reactor* Attend(grpc::CallbackServerContext* context) override {
-    auto* stream = new Stream(*this, AddressOfPeer(context->peer()));
+    auto* stream = new Stream(*this, PeerOf(*context));
     loop_.Post([stream, tokens = TokensOf(*context)] { stream->Start(tokens); });
     return stream;
   }
@@ -174,21 +198,31 @@ class Server::Service final : public ServiceBase {
                                     const v1::ControlRequest* request,
                                     v1::ControlReply* reply) override {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    loop_.Post([this, reactor, reply, request, tokens = TokensOf(*context)] {
-      const CallId call{++last_id_};
-      calls_[call] = {reactor, reply};
-      handlers_.on_command(call, tokens, *request);
-    });
+    loop_.Post(
+        [this, reactor, reply, request, tokens = TokensOf(*context), peer = PeerOf(*context)] {
+          const CallId call{++last_id_};
+          calls_[call] = {reactor, reply};
+          handlers_.on_command(call, tokens, *request);
+          if (last_refused_ != call) probation_.Pass(peer.ToString());
+        });
     return reactor;
   }
 
   void Reply(CallId id, v1::ControlReply reply) {
+    if (!reply.error().empty()) last_refused_ = id;
     const auto call = calls_.extract(id);
     *call.mapped().second = std::move(reply);
     call.mapped().first->Finish(grpc::Status::OK);
   }
 
  private:
+  // The quota covers the callers on probation, and two messages of the largest size for each node.
+  void CountNodes(int change) {
+    constexpr size_t kForStrangers = 128 << 20;
+    nodes_ += change;
+    quota_.Resize(kForStrangers + (size_t{2} * kMaxStateSize * nodes_));
+  }
+
   // Writing to thousands of streams takes seconds, and their answers would pile up in memory
   // meanwhile. So the loop writes to a few streams, and then handles the answers that have come.
   void FlushSoon(StreamId id) {
@@ -208,7 +242,11 @@ class Server::Service final : public ServiceBase {
   EventLoop& loop_;
   Options options_;
   absl::flat_hash_map<CallId, std::pair<grpc::ServerUnaryReactor*, v1::ControlReply*>> calls_;
+  CallId last_refused_{};
   Handlers handlers_;
+  Probation probation_;
+  grpc::ResourceQuota quota_;
+  int nodes_ = 0;
   std::atomic<uint64_t> last_id_ = 0;
   absl::flat_hash_map<StreamId, Stream*> streams_;
   std::deque<StreamId> unflushed_;

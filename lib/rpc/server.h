@@ -17,7 +17,8 @@
 namespace ptlaunch::rpc {
 
 // The Coordinator service, over connections that others accept. Its methods are called, and its
-// handlers run, on the loop's thread. It must live as long as the loop runs.
+// handlers run, on the loop's thread. It must live as long as the loop runs. Call StartRuntime()
+// first.
 class Server {
  public:
   struct Options {
@@ -27,12 +28,12 @@ class Server {
     bool health_checks = false;
   };
   struct Handlers {
-    // Nothing is read from a stream that this closes.
+    // Nothing is read from a stream that this closes. Otherwise the caller counts as authorised.
     std::function<void(StreamId, Tokens)> on_opened;
     std::function<void(StreamId, const std::string& peer_address, v1::AgentState)> on_state;
     // Not called for a stream that Close() ended.
     std::function<void(StreamId)> on_closed;
-    // Must lead to one Reply().
+    // Must lead to one Reply(). The caller counts as authorised, unless this replies with an error.
     std::function<void(CallId, Tokens, v1::ControlRequest)> on_command;
   };
 

@@ -3,15 +3,17 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <span>
+#include <system_error>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "lib/os/net.h"
+#include "lib/os/shortage.h"
+#include "lib/store/admission.h"
 #include "lib/store/key_space.h"
 #include "lib/store/request.h"
 
@@ -21,16 +23,15 @@ namespace ptlaunch::store {
 // Asio's edge-triggered one adds a read that fails.
 class Server::Generation {
  public:
-  Generation(EventLoop& loop, const Fd& epoll, const std::vector<std::string>& allowed,
+  Generation(Server& server, const std::vector<std::string>& member_addresses,
              TroubleHandler on_trouble)
-      : epoll(epoll),
-        allowed_(allowed.begin(), allowed.end()),
+      : epoll(server.epoll_),
+        admission(member_addresses),
+        // One request of the largest size, and beside it one value of the largest size for each
+        // rank.
+        most_buffered_(kMaxMessageSize + (kMaxValueSize * server.most_ranks_)),
         on_trouble_(std::move(on_trouble)),
-        watch_(loop, epoll.get(), [this] { ServeBurst(); }) {}
-
-  bool Allows(const std::string& address) const {
-    return IsLoopback(address) || allowed_.contains(address);
-  }
+        watch_(server.loop_, epoll.get(), [this] { ServeBurst(); }) {}
 
   void Report(Trouble::Kind kind, std::string text) {
     // A port scanner must not fill the job's log, and all ranks send the same unknown opcode.
@@ -42,16 +43,21 @@ class Server::Generation {
   }
 
   const Fd& epoll;
+  Admission admission;
   KeySpace keys;
+  // The bytes of all unfinished requests and unsent replies.
+  size_t buffered = 0;
   absl::flat_hash_map<const Connection*, std::unique_ptr<Connection>> connections;
 
  private:
   void ServeBurst();
   int ServeReady();
+  void Drop(Connection& connection);
+  void DropLargest();
 
-  absl::flat_hash_set<std::string> allowed_;
+  size_t most_buffered_;
   TroubleHandler on_trouble_;
-  std::array<int, 4> reports_{};
+  std::array<int, 5> reports_{};
   std::vector<char> buffer_ = std::vector<char>(256 << 10);
   ReadWatch watch_;
 };
@@ -60,14 +66,19 @@ class Server::Generation {
 // because a cancellation may follow, but not while the client leaves replies unread.
 class Server::Connection : public KeySpace::Client {
  public:
-  Connection(Server& server, Fd socket, std::string peer)
+  Connection(Server& server, Fd socket, Caller caller)
       : server_(server),
         generation_(*server.generation_),
         socket_(std::move(socket)),
-        peer_(std::move(peer)) {}
+        caller_(std::move(caller)) {}
 
   // A child between fork and exec holds the socket too, and would keep it in the set.
-  ~Connection() { Watch(EPOLL_CTL_DEL); }
+  ~Connection() {
+    Watch(EPOLL_CTL_DEL);
+    generation_.buffered -= buffered_;
+  }
+
+  size_t buffered() const { return buffered_; }
 
   bool Watch(int operation) {
     epoll_event event{.events = events_, .data = {.ptr = this}};
@@ -81,11 +92,15 @@ class Server::Connection : public KeySpace::Client {
     paused_ = output.size() >= kOutputPause;
     for (Client* woken : generation_.keys.TakeWoken()) static_cast<Connection*>(woken)->Write();
     Write();
-    if (status.ok()) return true;
+    if (!status.ok()) ReportClosing(status);
+    return status.ok();
+  }
+
+  void ReportClosing(const absl::Status& reason) {
     generation_.Report(
-        absl::IsUnimplemented(status) ? Trouble::Kind::kUnknownOpcode : Trouble::Kind::kBadClient,
-        absl::StrCat("the store closed a connection from ", peer_, ": ", status.message()));
-    return false;
+        absl::IsUnimplemented(reason) ? Trouble::Kind::kUnknownOpcode : Trouble::Kind::kBadClient,
+        absl::StrCat("the store closed a connection from ", caller_.address, ": ",
+                     reason.message()));
   }
 
  private:
@@ -129,7 +144,10 @@ class Server::Connection : public KeySpace::Client {
           return absl::InvalidArgumentError(
               "it speaks the protocol of torch 2.1 or older, unlike the job's other clients");
         }
-        generation_.Report(Trouble::Kind::kOldClient, "");
+        // This report restarts the job, and any user of a member's machine could be the caller. If
+        // the workers do use an old PyTorch, rank 0 will soon call from this machine.
+        if (caller_.place != Caller::Place::kOtherMachine)
+          generation_.Report(Trouble::Kind::kOldClient, "");
         break;
       case Dialect::kJunk:
         return absl::InvalidArgumentError("it is not a PyTorch store client");
@@ -155,6 +173,8 @@ class Server::Connection : public KeySpace::Client {
         if (output.capacity() > kKeptOutputCapacity) output.shrink_to_fit();
       }
     }
+    const size_t buffered = input_.size() + output.size();
+    generation_.buffered += buffered - std::exchange(buffered_, buffered);
     uint32_t wanted = paused_ ? EPOLLOUT : EPOLLIN;
     if (!output.empty()) wanted |= EPOLLOUT;
     if (std::exchange(events_, wanted) != wanted) Watch(EPOLL_CTL_MOD);
@@ -163,11 +183,12 @@ class Server::Connection : public KeySpace::Client {
   Server& server_;
   Generation& generation_;
   Fd socket_;
-  std::string peer_;
+  Caller caller_;
   Dialect dialect_ = Dialect::kUndecided;
   std::string input_;
   Request request_;
   size_t sent_ = 0;
+  size_t buffered_ = 0;
   // Requests may be waiting in `input_` for the client to read its replies.
   bool paused_ = false;
   uint32_t events_ = EPOLLIN;
@@ -191,26 +212,44 @@ void Server::Generation::ServeBurst() {
 int Server::Generation::ServeReady() {
   std::array<epoll_event, 256> events;
   const int count = epoll_wait(epoll.get(), events.data(), events.size(), 0);
-  for (int i = 0; i < count; ++i) {
+  // Connections that are left out here are still ready in the next round.
+  for (int i = 0; i < count && buffered <= most_buffered_; ++i) {
     auto& connection = *static_cast<Connection*>(events[i].data.ptr);
-    if (connection.Advance(buffer_)) continue;
-    keys.CancelWait(connection);
-    connections.erase(&connection);
+    if (!connection.Advance(buffer_)) Drop(connection);
   }
+  while (buffered > most_buffered_) DropLargest();
   return count;
 }
 
-Server::Server() : epoll_(epoll_create1(EPOLL_CLOEXEC)), thread_([this] { loop_.Run(); }) {}
+void Server::Generation::Drop(Connection& connection) {
+  keys.CancelWait(connection);
+  connections.erase(&connection);
+}
+
+void Server::Generation::DropLargest() {
+  const auto size = [](const auto& entry) { return entry.second->buffered(); };
+  Connection& largest = *std::ranges::max_element(connections, {}, size)->second;
+  largest.ReportClosing(absl::OutOfRangeError(
+      absl::StrCat("unfinished requests and unread replies are over the limit of ",
+                   most_buffered_ >> 20, " MiB, and this connection had the largest share")));
+  Drop(largest);
+}
+
+Server::Server(int64_t most_nodes, int64_t most_ranks)
+    : most_nodes_(most_nodes), most_ranks_(most_ranks), epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+  if (!epoll_) throw std::system_error(errno, std::generic_category());
+  thread_ = std::thread([this] { loop_.Run(); });
+}
 
 Server::~Server() {
   loop_.Stop();
   thread_.join();
 }
 
-void Server::Open(std::vector<std::string> allowed_addresses, TroubleHandler on_trouble) {
-  loop_.Post([this, allowed = std::move(allowed_addresses), on_trouble = std::move(on_trouble)] {
+void Server::Open(std::vector<std::string> member_addresses, TroubleHandler on_trouble) {
+  loop_.Post([this, members = std::move(member_addresses), on_trouble = std::move(on_trouble)] {
     generation_.reset();
-    generation_ = std::make_unique<Generation>(loop_, epoll_, allowed, on_trouble);
+    generation_ = std::make_unique<Generation>(*this, members, on_trouble);
   });
 }
 
@@ -220,19 +259,33 @@ void Server::Close() {
 
 void Server::Serve(Fd connection) {
   loop_.Post([this, socket = std::move(connection)]() mutable {
-    std::string peer = PeerEnd(socket.get()).host;
-    if (!generation_ || peer.empty()) return;
-    if (!generation_->Allows(peer)) {
-      generation_->Report(
-          Trouble::Kind::kBadClient,
-          absl::StrCat("the store refused ", peer, ", which is no node of this job; ",
-                       "--store worker would admit it"));
-      return;
-    }
-    auto served = std::make_unique<Connection>(*this, std::move(socket), std::move(peer));
-    const Connection* key = served.get();
-    if (served->Watch(EPOLL_CTL_ADD)) generation_->connections.emplace(key, std::move(served));
+    if (generation_) Admit(std::move(socket));
   });
+}
+
+void Server::Admit(Fd socket) {
+  Caller caller = CallerOf(socket.get());
+  if (caller.place == Caller::Place::kGone) return;
+  if (const auto objection = generation_->admission.FindObjection(caller)) {
+    return generation_->Report(
+        Trouble::Kind::kBadClient,
+        absl::StrCat("the store refused ", *objection, "; --store worker would admit it"));
+  }
+  // Each node must still be able to dial the coordinator again.
+  const int64_t reserve = ReservedDescriptors();
+  if (!LeavesFree(socket.get(), reserve + std::min(most_nodes_, reserve))) {
+    // PyTorch connects once for each rank, and again for some process groups. Far more connections
+    // than that are some caller's fault, and must not end the job.
+    constexpr int kUsualConnectionsOfARank = 4;
+    const bool is_flood =
+        std::ssize(generation_->connections) > kUsualConnectionsOfARank * most_ranks_;
+    return generation_->Report(
+        is_flood ? Trouble::Kind::kBadClient : Trouble::Kind::kNoDescriptors,
+        std::string(SystemError(EMFILE, "the store can take no further connection").message()));
+  }
+  auto served = std::make_unique<Connection>(*this, std::move(socket), std::move(caller));
+  const Connection* key = served.get();
+  if (served->Watch(EPOLL_CTL_ADD)) generation_->connections.emplace(key, std::move(served));
 }
 
 }  // namespace ptlaunch::store

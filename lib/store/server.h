@@ -15,13 +15,16 @@ namespace ptlaunch::store {
 
 struct Trouble {
   enum class Kind : uint8_t {
-    // The job's first client is torch 2.1 or older. It is left waiting, so that it fails no worker.
+    // The job's first client on this machine is torch 2.1 or older. The client is left waiting, so
+    // that it fails no worker.
     kOldClient,
     kUnknownOpcode,
     // The connection was closed for any other reason.
     kBadClient,
     // PyTorch has asked all ranks to dump their records, as it does after an NCCL error.
     kDumpSignal,
+    // This process has too few descriptors for the job's own ranks.
+    kNoDescriptors,
   };
   Kind kind = Kind::kBadClient;
   std::string text;
@@ -33,12 +36,13 @@ class Server {
   // Called on the server's thread, at most a few times for each generation.
   using TroubleHandler = std::function<void(Trouble)>;
 
-  Server();
+  // `most_nodes` and `most_ranks` say how large the job can become, and the store's budgets follow
+  // from them. Throws std::system_error if the server cannot get its thread or its descriptors.
+  Server(int64_t most_nodes, int64_t most_ranks);
   ~Server();
 
-  // Closes every connection and starts an empty key space. Store clients cannot authenticate, so
-  // only loopback and `allowed_addresses` are served.
-  void Open(std::vector<std::string> allowed_addresses, TroubleHandler on_trouble);
+  // Closes every connection and starts an empty key space. Admission says who is served.
+  void Open(std::vector<std::string> member_addresses, TroubleHandler on_trouble);
   void Close();
 
   // While the store is closed, so is the connection.
@@ -48,6 +52,10 @@ class Server {
   class Generation;
   class Connection;
 
+  void Admit(Fd socket);
+
+  int64_t most_nodes_;
+  int64_t most_ranks_;
   EventLoop loop_;
   Fd epoll_;
   std::unique_ptr<Generation> generation_;

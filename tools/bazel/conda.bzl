@@ -29,7 +29,7 @@ _LIBRARIES = {
     "httplib": (["httplib.h"], [], ["-pthread"], []),
     "hwloc": (["hwloc", "hwloc.h"], [], ["-lhwloc"], []),
     "json": (["nlohmann"], [], [], []),
-    "protobuf": (["google", "utf8_range.h", "utf8_validity.h"], ["protobuf"], [], ["absl"]),
+    "protobuf": (["google", "utf8_range.h", "utf8_validity.h", "zconf.h", "zlib.h"], ["protobuf"], [], ["absl"]),
     "yaml": (["yaml-cpp"], [], ["-lyaml-cpp"], []),
 }
 
