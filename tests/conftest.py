@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("faults", "harness")
+pytest.register_assert_rewrite("faults", "floods", "harness", "shortages")
 
 from harness import PTLAUNCH, Run, free_port  # noqa: E402
 from hosts import Hosts  # noqa: E402

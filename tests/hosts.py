@@ -2,8 +2,9 @@
 
 import os
 import subprocess
+import sys
 
-from harness import ROOT
+from harness import DIST, ROOT
 
 RIG = ROOT / "tests/rigs/cluster"
 
@@ -30,6 +31,24 @@ class Hosts:
     def launch(self, host, *arguments, env=None, through=(), **options):
         env = {"CLUSTER_DIR": self._folder, "GLOO_SOCKET_IFNAME": None} | (env or {})
         return self._launch(*arguments, through=[RIG, "on", host, *through], env=env, **options)
+
+    def as_user(self, host, uid, *through, **env):
+        """Options that run ptlaunch in /run as an ordinary user, who cannot read root's home."""
+        self.run(
+            host,
+            "[ ! -e /run/dist ] || exit 0; mkdir /run/dist /run/python; "
+            f"mount --bind {DIST} /run/dist; mount --bind {sys.prefix} /run/python",
+        )
+        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        return {
+            "program": "/run/dist/bin/ptlaunch",
+            "through": ["env", "-C", "/run", *become, *through],
+            "env": {"TMPDIR": "/dev/shm", "PYTHON_EXEC": "/run/python/bin/python"} | env,
+        }
+
+    def agent(self, host):
+        """The pid there of the host's one agent, which is younger than its keeper."""
+        return max(int(pid) for pid, name in self.processes(host).items() if name == "ptlaunch")
 
     def processes(self, host):
         """The pid there and the name of each process, apart from the host's own."""

@@ -28,6 +28,8 @@ std::optional<v1::Cause> LocalGeneration::KnownFailure() const {
 
 v1::AgentState::Activity LocalGeneration::ActivityAt(absl::Duration now,
                                                      const Timeouts& timeouts) const {
+  // Other nodes' workers have been waiting for this node's, so their heartbeats may have stopped.
+  if (now - progress_.last_excuse() < timeouts.hang) return v1::AgentState::BEATING;
   return std::ssize(exited_ranks_) == nproc_ ? v1::AgentState::FINISHED
                                              : progress_.At(now, timeouts);
 }

@@ -43,9 +43,6 @@ void Progress::Excuse(absl::Duration now, Holdup holdup) {
 AgentState::Activity Progress::At(absl::Duration now, const Timeouts& timeouts) const {
   if (timeouts.stall_is_hang)
     return StallAt(now, timeouts) ? AgentState::QUIET : AgentState::ACTIVE;
-  // Other nodes' workers have been waiting for this node's, so their heartbeats may have stopped
-  // too.
-  if (now - last_excuse_ < timeouts.hang) return AgentState::BEATING;
   if (last_heartbeat_)
     return now - *last_heartbeat_ < timeouts.hang ? AgentState::BEATING : AgentState::BEATS_STOPPED;
   return now - started_ < timeouts.startup || now - last_progress_ < timeouts.hang

@@ -37,6 +37,7 @@ class Progress {
 
   v1::AgentState::Activity At(absl::Duration now, const Timeouts& timeouts) const;
   std::optional<v1::AgentState::Stall> StallAt(absl::Duration now, const Timeouts& timeouts) const;
+  absl::Duration last_excuse() const { return last_excuse_; }
   bool shows_work() const { return last_work_.has_value(); }
   const LongestGaps& gaps() const { return gaps_; }
 

@@ -19,7 +19,7 @@ namespace {
 // HTTP/2 lets a member send 64 KiB of its first message unasked, after its TLS handshake and
 // tokens.
 constexpr uint64_t kMostBytes = 96 << 10;
-constexpr absl::Duration kInspectionInterval = absl::Milliseconds(10);
+constexpr absl::Duration kInspectionInterval = absl::Milliseconds(4);
 // TCP_ESTABLISHED, whose header clashes with the header that has tcpi_bytes_received.
 constexpr int kEstablished = 1;
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DIST, SHORT_LEASE, WORKERS, c10d, hold_until, joining, sh, static, wait_until
+from harness import SHORT_LEASE, WORKERS, c10d, hold_until, joining, sh, static, wait_until
 
 PORT = 29400
 IDLE_ONCE = sh("echo up $WORLD_SIZE; [ $PTLAUNCH_GENERATION != 1 ] || exec sleep 600")
@@ -147,23 +147,9 @@ def test_out_of_memory_is_named(launch):
     )
 
 
-def as_user(hosts, host, uid):
-    """Options that run ptlaunch as an ordinary user, who cannot read root's home."""
-    hosts.run(
-        host,
-        f"mkdir -p /run/dist /run/python; mount --bind {DIST} /run/dist; mount --bind {sys.prefix} /run/python",
-    )
-    through = ["env", "-C", "/run", "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-    return {
-        "program": "/run/dist/bin/ptlaunch",
-        "through": through,
-        "env": {"TMPDIR": "/dev/shm", "PYTHON_EXEC": "/run/python/bin/python"},
-    }
-
-
 def test_an_ordinary_user_gets_stacks_and_others_need_the_token(hosts):
     hosts.run("node1", "printf 'import time\\nprint(\"up\")\\ntime.sleep(600)' >/run/idle.py")
-    owner, other = as_user(hosts, "node1", 4001), as_user(hosts, "node1", 4002)
+    owner, other = hosts.as_user("node1", 4001), hosts.as_user("node1", 4002)
     token = {"PTLAUNCH_TOKEN": "secret"}
     flags = [*c10d(PORT, "1:2", "node1"), "--rdzv-conf", "last_call_timeout=0"]
     job = hosts.launch(
@@ -191,7 +177,7 @@ def test_a_node_with_an_unkillable_process_says_so_and_stays_out(hosts):
     flags = [*c10d(PORT, "1:2", "node1"), "--max-restarts", 1, "--shutdown-timeout", 0]
     stuck = "/run/become --reuid=4002 sleep 600 & until grep -q 'Uid:.4002' /proc/$!/status; do sleep 0.02; done; exit 1"
     host = hosts.launch("node1", *flags, *IDLE_ONCE)
-    node = hosts.launch("node2", *flags, *sh(stuck), **as_user(hosts, "node2", 4001))
+    node = hosts.launch("node2", *flags, *sh(stuck), **hosts.as_user("node2", 4001))
     assert "node2 leaves the job, because SIGKILL does not end 1 process" in node.expect(74).err
     assert host.expect().out == "up 2\nup 1\n"
     hosts.signal("node2", "sleep", "KILL")

@@ -280,3 +280,30 @@ def test_the_agent_answers_while_the_preloaded_process_is_slow_to_read(launch, p
     assert "generation 2" in launch("status", *job_id).expect().out
     os.kill(preloaded, signal.SIGCONT)
     assert "without --preload" not in job.wait_for_out("up", 16).stop().err
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "before=lambda: os.getppid() == me and os.kill(me, 9)",
+        "after_in_child=lambda: os.getppid() != me and os._exit(1)",
+    ],
+    ids=["the preloaded process dies", "a fork handler fails"],
+)
+def test_a_failure_while_forking_costs_no_rank(launch, tmp_path, fault):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
+    (tmp_path / "victim.py").write_text(
+        f"import os\nme = os.getpid()\nos.register_at_fork({fault})"
+    )
+    (tmp_path / "once.py").write_text("import os; os.write(1, b'ran\\n')")
+    job = launch(*TWO, "--preload=victim", "once.py").expect()
+    assert job.out == "ran\n" * 2
+    assert job.err.count("starting workers without --preload") == 1
+
+
+def test_imports_that_outlast_the_startup_timeout_are_no_hang(launch, tmp_path):
+    (tmp_path / "torch.py").write_text("import time; time.sleep(600)")
+    (tmp_path / "once.py").write_text("print('ran')")
+    job = launch("--preload", "--hang-timeout", 3, "--startup-timeout", 3, "once.py").expect()
+    assert job.out == "ran\n"
+    assert "because importing torch does not end" in job.err
