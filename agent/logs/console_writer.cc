@@ -7,6 +7,7 @@
 #include <climits>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "lib/os/fd.h"
 
 namespace ptlaunch::agent {
@@ -74,14 +75,17 @@ void ConsoleWriter::SetStopping(bool stopping) {
   changed_.notify_all();
 }
 
-size_t ConsoleWriter::TakeLeftOut() {
+std::optional<std::string> ConsoleWriter::TakeWarning() {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(left_out_, 0);
+  if (left_out_ == 0) return std::nullopt;
+  return absl::StrCat(
+      "warning: the console's reader fell far behind while the workers stopped, so ",
+      std::exchange(left_out_, 0), " bytes of their output are missing here; log files are whole");
 }
 
 ConsoleWriter::Pulse ConsoleWriter::pulse() const {
   const std::scoped_lock lock(mutex_);
-  return pulse_;
+  return {pulse_.holds_up_workers, pulse_.bytes_taken, unwritten_ > 0};
 }
 
 void ConsoleWriter::Drain() {

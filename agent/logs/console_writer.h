@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -22,9 +23,18 @@ class ConsoleWriter {
     bool holds_up_workers = false;
     // Since the start.
     int64_t bytes_taken = 0;
+    bool has_unwritten = false;
+
+    // For both streams together.
+    void operator+=(const Pulse& other) {
+      holds_up_workers |= other.holds_up_workers;
+      bytes_taken += other.bytes_taken;
+      has_unwritten |= other.has_unwritten;
+    }
   };
 
-  // `on_error` is called on the writer's thread, with the errno of the first write that fails.
+  // `on_error` is called on the writer's thread, with the errno of the first write that fails. It
+  // may be empty.
   ConsoleWriter(int fd, std::function<void(int)> on_error);
   ~ConsoleWriter();
 
@@ -38,8 +48,8 @@ class ConsoleWriter {
   // from the log files and the report. So the backlog may then grow far larger, and past that size
   // Write() leaves output out.
   void SetStopping(bool stopping);
-  // How many bytes have been left out since the last call.
-  size_t TakeLeftOut();
+  // Tells of the output that has been left out since the last call, if any.
+  std::optional<std::string> TakeWarning();
 
   Pulse pulse() const;
   // Blocks until everything has been written.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -22,13 +21,6 @@ constexpr size_t kMaxErrorFileSize = 4 << 20;
 int OwnFd(Stream stream) { return stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO; }
 std::string_view FileName(Stream stream) {
   return stream == Stream::kStdout ? "stdout.log" : "stderr.log";
-}
-
-bool SameFile(int a, int b) {
-  struct stat first{};
-  struct stat second{};
-  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
 }
 
 bool HasNoReader(int fd) {
@@ -127,11 +119,7 @@ void Output::SetStopping(bool stopping) {
 
 ConsoleWriter::Pulse Output::PulseOfReader() const {
   ConsoleWriter::Pulse both;
-  for (const auto& [stream, writer] : writers_) {
-    const ConsoleWriter::Pulse pulse = writer.pulse();
-    both.holds_up_workers |= pulse.holds_up_workers;
-    both.bytes_taken += pulse.bytes_taken;
-  }
+  for (const auto& [stream, writer] : writers_) both += writer.pulse();
   return both;
 }
 
@@ -251,12 +239,8 @@ std::map<int, v1::Evidence> Output::End(const std::set<int>& failed_ranks) {
   }
   captures_.clear();
   filtered_files_.clear();
-  size_t left_out = 0;
-  for (auto& [stream, writer] : writers_) left_out += writer.TakeLeftOut();
-  if (left_out > 0) {
-    Print(
-        absl::StrCat("warning: the console's reader fell far behind while the workers stopped, so ",
-                     left_out, " bytes of their output are missing here; log files are whole"));
+  for (auto& [stream, writer] : writers_) {
+    if (const auto warning = writer.TakeWarning()) Print(*warning);
   }
   return evidence;
 }

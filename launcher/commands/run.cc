@@ -236,6 +236,9 @@ int RunRemote() {
                              started = true;
                              tell(std::string(remote::kStarted));
                            });
+  // The next line may be stuck behind output that nobody reads. ssh passes on a closed input at
+  // once.
+  close(STDIN_FILENO);
   // Any other node may have left a job that goes on.
   const bool hosted = machine.arrangement.is_host == true && !flags.Has("coordinator");
   if (!started || hosted || code == 0) tell(absl::StrCat(remote::kExit, code));

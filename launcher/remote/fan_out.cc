@@ -1,12 +1,15 @@
 #include "launcher/remote/fan_out.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <system_error>
 #include <utility>
 
 #include "absl/functional/overload.h"
@@ -31,7 +34,9 @@ Fd BlockSignals(const Job& job) {
   sigprocmask(SIG_BLOCK, &set, nullptr);
   signal(SIGCHLD, SIG_DFL);
   signal(SIGPIPE, SIG_IGN);
-  return Fd(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
+  Fd signals(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals) throw std::system_error(errno, std::generic_category());
+  return signals;
 }
 
 FanOutConfig ConfigFor(const Job& job, const std::vector<Launch>& launches, int width) {
@@ -62,6 +67,7 @@ class Supervisor {
         pulse_(loop_,
                [this] {
                  Handle(Pulse{});
+                 WatchReader();
                  pulse_.Start(kPulseInterval);
                }),
         hang_up_(loop_, [this] { Handle(HangUpDue{}); }),
@@ -123,9 +129,10 @@ class Supervisor {
             for (const Link& link : links_) Signal(link, SIGKILL);
           });
         },
+        [this](OvertakeReader&) { merger_.SetStopping(); },
         [this](Exit& exit) {
           exit_code_ = exit.code;
-          Do(exit.after_output, [this] { loop_.Stop(); });
+          exit.after_output ? merger_.Flush([this] { loop_.Stop(); }) : loop_.Stop();
         },
     };
     for (Effect& effect : core_.Handle(event)) std::visit(carry_out, effect);
@@ -135,6 +142,26 @@ class Supervisor {
   void Do(bool after_output, Task task) {
     if (!after_output) return task();
     merger_.Drain([this, task = std::move(task)]() mutable { loop_.Post(std::move(task)); });
+  }
+
+  void WatchReader() {
+    const agent::ConsoleWriter::Pulse reader = merger_.PulseOfReader();
+    const bool has_read = std::exchange(bytes_taken_, reader.bytes_taken) != reader.bytes_taken;
+    stall_ = has_read || !reader.has_unwritten ? absl::ZeroDuration() : stall_ + kPulseInterval;
+    if (stall_ <= job_.timeouts.grace + kPulseInterval) return;
+    ReaderStalled stalled;
+    for (int i = 0; i < std::ssize(links_); ++i) {
+      if (links_[i].launch.is_login && std::ranges::any_of(links_[i].inputs, IsUnread))
+        stalled.deaf_logins.insert(i);
+    }
+    Handle(stalled);
+  }
+
+  // Each pulse writes one byte.
+  static bool IsUnread(const Input& input) {
+    constexpr int kPulses = 4;
+    int bytes = 0;
+    return ioctl(input.pipe.get(), FIONREAD, &bytes) == 0 && bytes >= kPulses;
   }
 
   static void Signal(const Link& link, int signal) {
@@ -239,6 +266,8 @@ class Supervisor {
   LineMerger merger_;
   std::vector<Link> links_;
   int exit_code_ = kExitLauncherFailed;
+  int64_t bytes_taken_ = 0;
+  absl::Duration stall_;
 
   ReadWatch signal_watch_;
   Timer pulse_;

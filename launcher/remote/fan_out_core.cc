@@ -106,6 +106,22 @@ void FanOutCore::On(const LinkEnded& ended) {
   StartMore();
 }
 
+// While the job runs, the reader sets the pace. After a success it gets all output, however late.
+void FanOutCore::On(const ReaderStalled& stalled) {
+  bool all_have_ended = true;
+  bool coordinator_has_ended = false;
+  for (int i = 0; i < std::ssize(links_); ++i) {
+    const Link& link = links_[i];
+    const bool has_ended =
+        link.process > Process::kAlive || (link.answered && stalled.deaf_logins.contains(i));
+    all_have_ended &= has_ended;
+    coordinator_has_ended |= has_ended && link.config.hosts_coordinator;
+  }
+  if (all_have_ended || coordinator_has_ended) effects_.emplace_back(OvertakeReader{});
+  if (exit_code_.value_or(0) != 0 && std::ranges::none_of(links_, &Link::running))
+    effects_.emplace_back(Exit{*exit_code_});
+}
+
 void FanOutCore::On(const GiveUpDue&) {
   // A slow reader may be all that holds a link up. It gets its output, unless the user said stop.
   effects_.emplace_back(KillLinks{.after_output = !stop_signal_});

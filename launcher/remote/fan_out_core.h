@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -73,10 +74,17 @@ struct LinkEnded {
   // If ssh or srun itself could not be run, the reason.
   std::string start_error;
 };
+// Sent with each pulse once the reader of the output has taken nothing for the grace period.
+struct ReaderStalled {
+  // The logins that take no more input. That is how a node shows that it has ended, because its
+  // last reports are stuck behind the output. srun also takes no input while its output is stuck.
+  std::set<int> deaf_logins;
+};
 struct HangUpDue {};
 struct GiveUpDue {};
-using Event = std::variant<Begin, Pulse, Signalled, SpawnFailed, Greeted, NodeStarted,
-                           NodeReportedCode, LinkReaped, LinkEnded, HangUpDue, GiveUpDue>;
+using Event =
+    std::variant<Begin, Pulse, Signalled, SpawnFailed, Greeted, NodeStarted, NodeReportedCode,
+                 LinkReaped, LinkEnded, ReaderStalled, HangUpDue, GiveUpDue>;
 
 // Effects.
 struct StartLink {
@@ -108,12 +116,14 @@ struct TerminateLink {
 struct KillLinks {
   bool after_output = false;
 };
+// Reads the links on without waiting for the reader; see ConsoleWriter::SetStopping().
+struct OvertakeReader {};
 struct Exit {
   int code = 0;
   bool after_output = false;
 };
 using Effect = std::variant<StartLink, SendJob, Announce, SignalNodes, HangUpAfter, GiveUpAfter,
-                            CloseInputs, TerminateLink, KillLinks, Exit>;
+                            CloseInputs, TerminateLink, KillLinks, OvertakeReader, Exit>;
 
 class FanOutCore {
  public:
@@ -149,6 +159,7 @@ class FanOutCore {
   void On(const NodeReportedCode& reported);
   void On(const LinkReaped& reaped) { links_[reaped.link].process = Process::kReaped; }
   void On(const LinkEnded& ended);
+  void On(const ReaderStalled& stalled);
   void On(const HangUpDue&) { HangUp(); }
   void On(const GiveUpDue&);
 

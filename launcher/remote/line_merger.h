@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "agent/logs/console_writer.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
 
@@ -26,6 +27,11 @@ class LineMerger {
   void Say(std::string text);
   // Copies what the pipes hold by now, and calls `done` on the merger's thread.
   void Drain(Task done);
+  // The same, but `done` also waits until the reader has taken everything.
+  void Flush(Task done);
+  // These two take effect at once; see ConsoleWriter.
+  void SetStopping();
+  agent::ConsoleWriter::Pulse PulseOfReader() const;
 
  private:
   struct Source {
@@ -37,8 +43,11 @@ class LineMerger {
   };
 
   bool ReadOnce(Source& source);
+  agent::ConsoleWriter& WriterOf(int destination);
 
   std::string marker_;
+  // By descriptor. Where both streams lead to one place, there is only the writer of stderr.
+  std::map<int, agent::ConsoleWriter> writers_;
   EventLoop loop_;
   std::map<int, Source> sources_;
   std::thread thread_;

@@ -66,6 +66,13 @@ absl::StatusOr<Pipe> MakeTerminalPipe() {
   return pipe;
 }
 
+bool SameFile(int a, int b) {
+  struct stat first{};
+  struct stat second{};
+  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
 absl::Status WriteAll(int fd, std::string_view data, absl::Duration patience) {
   while (!data.empty()) {
     const ssize_t written = write(fd, data.data(), data.size());

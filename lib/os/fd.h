@@ -44,6 +44,9 @@ absl::StatusOr<Pipe> MakePipe();
 // A pipe whose writer sees a terminal. Bytes pass through unchanged.
 absl::StatusOr<Pipe> MakeTerminalPipe();
 
+// Whether two descriptors lead to the same file, pipe or terminal.
+bool SameFile(int a, int b);
+
 // Blocks until all is written, also where another process made `fd` non-blocking. With such a
 // descriptor, it fails once the reader has taken nothing for as long as `patience`. After any other
 // failure, errno is still that of the write.

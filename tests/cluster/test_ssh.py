@@ -1,5 +1,7 @@
 """Launches over a real sshd."""
 
+import subprocess
+
 import pytest
 
 from harness import WORKERS, dumps, sh, wait_until
@@ -120,3 +122,13 @@ def test_an_unreachable_host_is_named_and_the_others_are_cleaned_up(hosts):
         "cannot open the script absent.py"
         in hosts.launch("head", "--hosts", "node1,node2", "absent.py").expect(2).err
     )
+
+
+def test_stop_ends_a_launch_whose_reader_has_stalled(hosts, tmp_path):
+    flags = ["--hosts", "node[1-2]", "--shutdown-timeout", 1]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    job = hosts.launch("head", *flags, *sh("yes & sleep 1; touch up$RANK; wait"), **streams)
+    wait_until(lambda: len(list(tmp_path.glob("up?"))) == 2)
+    hosts.launch("node1", "stop").expect()
+    job.expect(143).process.stdout.close()
+    nothing_left(hosts)
