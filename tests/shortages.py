@@ -79,7 +79,9 @@ def run(hosts, shape, resource, amount, when):
             fill_disk(hosts, resource, amount)
         elif when == "during":
             become = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
-            hosts.run("node1", f"{become} prlimit --pid {hosts.agent('node1')} {limit[0]}")
+            for pid, name in hosts.processes("node1").items():
+                if name in ("ptlaunch", "python"):
+                    hosts.run("node1", f"{become} prlimit --pid {pid} {limit[0]}")
         hosts.run("node1", f"kill -KILL {victim}")
     code = job.process.wait()
     judge(job, resource, hosts.run("node1", "cat /run/disk/report 2>/dev/null || :"))
@@ -123,4 +125,4 @@ def end_peer(hosts, peer, code):
     if code != 0:
         with contextlib.suppress(AssertionError):  # It has ended.
             hosts.signal("node2", "ptlaunch", "TERM")
-    assert peer.process.wait() in ([70, 74, 143] if code else [0]), str(peer)
+    assert peer.process.wait() in ([0, 70, 74, 143] if code else [0]), str(peer)

@@ -64,6 +64,10 @@ void Probation::Inspect() {
 
 // gRPC then finds the connection closed, and frees what it holds for the connection.
 void Probation::Fail(int fd) {
+  // After an orderly close, both kernels would keep the socket and its data until the caller
+  // agreed.
+  const linger reset{.l_onoff = 1};
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
   shutdown(fd, SHUT_RDWR);
   Forget(fd);
 }
