@@ -96,35 +96,37 @@ def idle(_: Path) -> Iterator[Row]:
     yield Row("Idle CPU of the launcher", "ms/s", ours[1], "torchrun", theirs[1], 1)
 
 
-def logs(_: Path) -> Iterator[Row]:
-    def sample(program: Path, stall: float) -> tuple[float, float, float]:
-        start = time.monotonic()
-        command = [program, "--tee", 1, *EIGHT, sys.executable, "-c", CHATTER]
-        with running(command, stdout=subprocess.PIPE) as process:
-            assert process.stdout
-            time.sleep(stall)
-            chunks, count = [], 0
-            # torchrun keeps its last few kilobytes in a buffer for as long as it runs.
-            while count < 8 * LINES - (0 if program == PTLAUNCH else 1000):
-                if not select.select([process.stdout], [], [], 60)[0]:
-                    raise RuntimeError(f"{program} passed on only {count} lines")
-                chunks.append(os.read(process.stdout.fileno(), 1 << 20))
-                count += chunks[-1].count(b"\n") if chunks[-1] else 8 * LINES
-            taken = time.monotonic() - start
-            pids = launcher_pids(process.pid)
-            cost = cpu_seconds(pids), mebibytes(pids, "status", "VmHWM"), taken
-        seen: collections.Counter[bytes] = collections.Counter()
-        for line in b"".join(chunks).splitlines() if program == PTLAUNCH else []:
-            if line[11:] != b"step %7d of a run whose loss is 0.123456" % seen[line[:11]]:
-                raise RuntimeError(f"a line is torn or lost at {line!r}")
-            seen[line[:11]] += 1
-        return cost
+def pass_lines(program: Path, stall: float = 0) -> tuple[float, float, float]:
+    """Returns the launcher's CPU time, its peak memory, and the time until the last line."""
+    start = time.monotonic()
+    command = [program, "--tee", 1, *EIGHT, sys.executable, "-c", CHATTER]
+    with running(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        time.sleep(stall)
+        chunks, count = [], 0
+        # torchrun keeps its last few kilobytes in a buffer for as long as it runs.
+        while count < 8 * LINES - (1000 if program == TORCHRUN else 0):
+            if not select.select([process.stdout], [], [], 60)[0]:
+                raise RuntimeError(f"{program} passed on only {count} lines")
+            chunks.append(os.read(process.stdout.fileno(), 1 << 20))
+            count += chunks[-1].count(b"\n") if chunks[-1] else 8 * LINES
+        taken = time.monotonic() - start
+        pids = launcher_pids(process.pid)
+        cost = cpu_seconds(pids), mebibytes(pids, "status", "VmHWM"), taken
+    seen: collections.Counter[bytes] = collections.Counter()
+    for line in b"".join(chunks).splitlines() if program == PTLAUNCH else []:
+        if line[11:] != b"step %7d of a run whose loss is 0.123456" % seen[line[:11]]:
+            raise RuntimeError(f"a line is torn or lost at {line!r}")
+        seen[line[:11]] += 1
+    return cost
 
-    rounds = [(*sample(PTLAUNCH, 0), *sample(TORCHRUN, 0)) for _ in range(5)]
+
+def logs(_: Path) -> Iterator[Row]:
+    rounds = [(*pass_lines(PTLAUNCH), *pass_lines(TORCHRUN)) for _ in range(5)]
     cpu, peak, taken, their_cpu, _peak, their_time = map(median, zip(*rounds, strict=True))
     yield Row("CPU for 1.6M prefixed lines", "s", cpu, "torchrun", their_cpu, 10)
     yield Row("Time for 1.6M prefixed lines", "s", taken, "torchrun", their_time)
-    stalled = sample(PTLAUNCH, 5)[1]
+    stalled = pass_lines(PTLAUNCH, 5)[1]
     yield Row(
         "Peak memory behind a reader that stalls for 5 s",
         "MiB",

@@ -8,7 +8,7 @@ from statistics import median
 from typing import TypeVar
 
 from measure import PTLAUNCH, Row
-from overhead import EIGHT, seconds
+from overhead import EIGHT, pass_lines, seconds
 from restarts import in_turns
 from servers import AGENTS, run_fleet
 
@@ -35,6 +35,13 @@ def twenty_restarts(program: Path) -> float:
     )
     with tempfile.TemporaryDirectory() as folder:
         return seconds([program, "--max-restarts", 20, *EIGHT, "sh", "-c", worker, folder])
+
+
+def release_logs(_: Path) -> Iterator[Row]:
+    samples = sample_both(pass_lines, 30)
+    for index, work in [(0, "CPU"), (2, "Time")]:
+        ours, theirs = (median(sample[index] for sample in side) for side in samples)
+        yield Row(f"{work} for 1.6M prefixed lines", "s", ours, PEER, theirs)
 
 
 def release(_: Path) -> Iterator[Row]:

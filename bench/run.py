@@ -36,6 +36,7 @@ BENCHMARKS = {
         servers.scale,
         servers.broadcasts,
         release.release,
+        release.release_logs,
         topology,
     )
 }
