@@ -34,6 +34,7 @@ class Launcher:
             "PYTHON_EXEC": sys.executable,
             "GLOO_SOCKET_IFNAME": "lo",
             "STARTED_BY_TEST": self._mark,
+            "TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS"),
         } | (env or {})
         run = Run(
             [*through, program, *arguments],
@@ -65,7 +66,7 @@ class Launcher:
 
     def sanitizer_reports(self):
         """An exit code does not show these where a test expects a failure, or kills the launcher."""
-        report = re.compile(r"ERROR: \w+Sanitizer|:\d+: runtime error: ")
+        report = re.compile(r"(ERROR|WARNING): \w+Sanitizer|:\d+: runtime error: ")
         return [run.err for run in self._runs if report.search(run.err)]
 
 
