@@ -103,17 +103,22 @@ def flood_a_daemon(hosts, folder, limit):
     server.expect()
 
 
-def flood_the_store(hosts, folder, requests):
+def flood_the_store(hosts, folder, requests, connections):
     """After a restart the store has a port of its own. It must serve any user of a member's host.
 
     Each unfinished request holds 256 MiB.
     """
     worker = sh(f"[ $PTLAUNCH_GENERATION = 2 ] && exec {sys.executable} {BEATING[-1]}")
     flags = [*c10d(PORT, 2, "node1"), "--max-restarts", 1, "--hang-timeout", 10, *worker]
-    nodes = [hosts.launch(host, *flags, env=TOKEN) for host in ("node1", "node2")]
+    through = ["prlimit", "--nofile=2048"]
+    nodes = [hosts.launch(h, *flags, env=TOKEN, through=through) for h in ("node1", "node2")]
     expect_more_beats(nodes)
     port = nodes[0].out.split()[1]
-    for kind, count in [("idle", 10 * (512 + 16)), ("store-request", requests)]:
+    for kind, count in [
+        ("store-request", requests),
+        ("idle", 5280),
+        ("store-greeting", connections),
+    ]:
         with Stranger(hosts, "node2", OTHER_USER, kind, "node1", port, count):
             expect_more_beats(nodes)
     print("store-request", peak_mebibytes(hosts), "MiB")

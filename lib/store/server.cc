@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <map>
 #include <span>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -42,11 +44,16 @@ class Server::Generation {
     on_trouble_({kind, std::move(text)});
   }
 
+  void DropLikeliestStranger();
+
   const Fd& epoll;
   Admission admission;
   KeySpace keys;
   // The bytes of all unfinished requests and unsent replies.
   size_t buffered = 0;
+  int64_t arrivals = 0;
+  // How many connections each Caller::Source() has.
+  std::map<std::string, int> by_source;
   absl::flat_hash_map<const Connection*, std::unique_ptr<Connection>> connections;
 
  private:
@@ -55,6 +62,7 @@ class Server::Generation {
   void Drop(Connection& connection);
   void DropLargest();
 
+  bool has_dropped_stranger_ = false;
   size_t most_buffered_;
   TroubleHandler on_trouble_;
   std::array<int, 5> reports_{};
@@ -70,15 +78,24 @@ class Server::Connection : public KeySpace::Client {
       : server_(server),
         generation_(*server.generation_),
         socket_(std::move(socket)),
-        caller_(std::move(caller)) {}
+        caller_(std::move(caller)),
+        number_(++generation_.arrivals),
+        source_count_(++generation_.by_source[caller_.Source()]) {}
 
   // A child between fork and exec holds the socket too, and would keep it in the set.
   ~Connection() {
     Watch(EPOLL_CTL_DEL);
     generation_.buffered -= buffered_;
+    --source_count_;
   }
 
   size_t buffered() const { return buffered_; }
+  // Of two connections, the greater is the likelier to be a stranger's: by how many connections its
+  // source has, and then by having sat there longest without a request, or else by being the
+  // newest.
+  auto Suspicion() const {
+    return std::tuple(source_count_, !has_asked_, has_asked_ ? number_ : -number_);
+  }
 
   bool Watch(int operation) {
     epoll_event event{.events = events_, .data = {.ptr = this}};
@@ -97,10 +114,13 @@ class Server::Connection : public KeySpace::Client {
   }
 
   void ReportClosing(const absl::Status& reason) {
-    generation_.Report(
-        absl::IsUnimplemented(reason) ? Trouble::Kind::kUnknownOpcode : Trouble::Kind::kBadClient,
-        absl::StrCat("the store closed a connection from ", caller_.address, ": ",
-                     reason.message()));
+    // An unknown opcode makes the job give up this store, which no stranger may bring about. All
+    // ranks run the same PyTorch, so a worker on this machine would send that opcode too.
+    const bool is_unfit =
+        absl::IsUnimplemented(reason) && caller_.place != Caller::Place::kOtherMachine;
+    generation_.Report(is_unfit ? Trouble::Kind::kUnknownOpcode : Trouble::Kind::kBadClient,
+                       absl::StrCat("the store closed a connection from ", caller_.address, ": ",
+                                    reason.message()));
   }
 
  private:
@@ -119,6 +139,7 @@ class Server::Connection : public KeySpace::Client {
       const auto size = ParseRequest(rest, request_);
       if (!size.ok()) return size.status();
       if (*size == 0) break;
+      has_asked_ = true;
       if (absl::Status status = generation_.keys.Apply(request_, *this); !status.ok())
         return status;
       if (request_.opcode == Opcode::kSet && request_.blobs[0] == "/exception_dump")
@@ -184,6 +205,9 @@ class Server::Connection : public KeySpace::Client {
   Generation& generation_;
   Fd socket_;
   Caller caller_;
+  int64_t number_;
+  int& source_count_;
+  bool has_asked_ = false;
   Dialect dialect_ = Dialect::kUndecided;
   std::string input_;
   Request request_;
@@ -224,6 +248,14 @@ int Server::Generation::ServeReady() {
 void Server::Generation::Drop(Connection& connection) {
   keys.CancelWait(connection);
   connections.erase(&connection);
+}
+
+void Server::Generation::DropLikeliestStranger() {
+  const auto suspicion = [](const auto& entry) { return entry.second->Suspicion(); };
+  Connection& likeliest = *std::ranges::max_element(connections, {}, suspicion)->second;
+  if (!std::exchange(has_dropped_stranger_, true))
+    likeliest.ReportClosing(SystemError(EMFILE, "that caller has the most connections"));
+  Drop(likeliest);
 }
 
 void Server::Generation::DropLargest() {
@@ -277,11 +309,12 @@ void Server::Admit(Fd socket) {
     // PyTorch connects once for each rank, and again for some process groups. Far more connections
     // than that are some caller's fault, and must not end the job.
     constexpr int kUsualConnectionsOfARank = 4;
-    const bool is_flood =
-        std::ssize(generation_->connections) > kUsualConnectionsOfARank * most_ranks_;
-    return generation_->Report(
-        is_flood ? Trouble::Kind::kBadClient : Trouble::Kind::kNoDescriptors,
-        std::string(SystemError(EMFILE, "the store can take no further connection").message()));
+    if (std::ssize(generation_->connections) <= kUsualConnectionsOfARank * most_ranks_) {
+      return generation_->Report(
+          Trouble::Kind::kNoDescriptors,
+          std::string(SystemError(EMFILE, "the store can take no further connection").message()));
+    }
+    generation_->DropLikeliestStranger();
   }
   auto served = std::make_unique<Connection>(*this, std::move(socket), std::move(caller));
   const Connection* key = served.get();

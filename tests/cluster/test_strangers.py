@@ -20,7 +20,7 @@ def test_a_daemon_admits_a_node_in_a_flood(hosts, tmp_path):
 
 
 def test_the_stores_limit_is_for_all_callers_together(hosts, tmp_path):
-    floods.flood_the_store(hosts, tmp_path, requests=5)
+    floods.flood_the_store(hosts, tmp_path, requests=5, connections=2500)
 
 
 @pytest.mark.parametrize("host", ["node1", "node2"])
@@ -49,3 +49,14 @@ def test_a_job_of_one_node_admits_no_other(hosts, tmp_path):
     assert "was started for one machine alone" in refused.err
     hosts.launch("node1", "stop", f"127.0.0.1:{PORT}", **other).expect(1)
     expect_undisturbed([job], tmp_path)
+
+
+def test_a_user_of_another_node_cannot_make_the_job_give_up_its_store(hosts, tmp_path):
+    worker = "echo $TORCHELASTIC_USE_AGENT_STORE; until [ -e done ]; do sleep 0.02; done; [ $PTLAUNCH_GENERATION = 2 ]"
+    nodes = [
+        node.wait_for_out("True") for node in two_nodes(hosts, "--max-restarts", 1, *sh(worker))
+    ]
+    with Stranger(hosts, "node2", OTHER_USER, "store-opcode", "node1", PORT, 1):
+        nodes[0].wait_for("opcode 99 is unknown")
+    (tmp_path / "done").touch()
+    assert [node.expect().out for node in nodes] == ["True\nTrue\n"] * 2

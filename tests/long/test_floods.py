@@ -15,4 +15,4 @@ def test_a_daemon(hosts, tmp_path):
 
 
 def test_the_store(hosts, tmp_path):
-    floods.flood_the_store(hosts, tmp_path, requests=45)
+    floods.flood_the_store(hosts, tmp_path, requests=45, connections=16000)

@@ -89,6 +89,7 @@ def opening():
         "idle": b"",
         "grpc-greeting": b"PRI",
         "store-greeting": STORE_GREETING,
+        "store-opcode": STORE_GREETING + b"\x63",
         "old-store": b"\1" + struct.pack("<Q", 5) + b"init/",
         "http-head": b"GET /healthz HTTP/1.1\r\n" + b"X: %s\r\n" % (b"x" * 4000) * 7,
         "http-unread": b"GET / HTTP/1.1\r\n\r\n",
