@@ -59,7 +59,10 @@ void Probation::Inspect() {
       failed.push_back(fd);
   }
   for (const int fd : failed) Fail(fd);
-  if (!connections_.empty()) inspection_.Start(kInspectionInterval);
+  // While a large job starts, the lobby is full, and the inspections must not take much of the
+  // loop.
+  const absl::Duration pause = absl::Microseconds(20) * std::ssize(connections_);
+  if (!connections_.empty()) inspection_.Start(std::max(kInspectionInterval, pause));
 }
 
 // gRPC then finds the connection closed, and frees what it holds for the connection.

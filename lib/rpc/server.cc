@@ -7,6 +7,7 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <utility>
@@ -217,10 +218,12 @@ class Server::Service final : public ServiceBase {
 
  private:
   // The quota covers the callers on probation, and two messages of the largest size for each node.
+  // It never shrinks, because a connection keeps its memory for a while after its stream has ended.
   void CountNodes(int change) {
     constexpr size_t kForStrangers = 128 << 20;
     nodes_ += change;
-    quota_.Resize(kForStrangers + (size_t{2} * kMaxStateSize * nodes_));
+    most_nodes_ = std::max(most_nodes_, nodes_);
+    quota_.Resize(kForStrangers + (size_t{2} * kMaxStateSize * most_nodes_));
   }
 
   // Writing to thousands of streams takes seconds, and their answers would pile up in memory
@@ -247,6 +250,7 @@ class Server::Service final : public ServiceBase {
   Probation probation_;
   grpc::ResourceQuota quota_;
   int nodes_ = 0;
+  int most_nodes_ = 0;
   std::atomic<uint64_t> last_id_ = 0;
   absl::flat_hash_map<StreamId, Stream*> streams_;
   std::deque<StreamId> unflushed_;
