@@ -1,5 +1,7 @@
 #include "agent/agent.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <utility>
@@ -26,7 +28,7 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
       doorway_(loop, {.seats = std::min(512 + job.most_ranks(), OpenFileLimit() / 3),
                       .patience = absl::Seconds(60)}),
       store_(loop, job, doorway_, [this](const absl::Status& status) { GiveUp(status); }),
-      flush_limit_(job.timeouts.grace + absl::Seconds(1)),
+      flush_limit_(job.timeouts.grace + absl::Seconds(1), isatty(STDIN_FILENO) == 1),
       tick_(loop, [this] { OnTick(); }),
       signals_(loop, std::move(keeper), job.in_slurm_step,
                {.on_signal = [this](int signal,
@@ -49,9 +51,12 @@ void Agent::GiveUp(const absl::Status& reason) {
 
 void Agent::OnTick() {
   const ConsoleWriter::Pulse reader = output_.PulseOfReader();
-  if (flush_limit_.IsOver(MonotonicNow(), reader.bytes_taken)) return loop_.Stop();
+  const auto taken = output_.has_written_files() ? std::optional(reader.bytes_taken) : std::nullopt;
+  if (flush_limit_.IsOver(MonotonicNow(), taken)) return loop_.Stop();
   if (reader.holds_up_workers) Handle(HeldUp{Holdup::kReader});
-  if (workers_ && workers_->are_starting()) Handle(HeldUp{Holdup::kStart});
+  // Opening the log files has no time limit, so a disk that hangs must still count as a hang.
+  if (workers_ && workers_->are_starting() && (reader.holds_up_workers || !workers_->await_files()))
+    Handle(HeldUp{Holdup::kStart});
   if (output_.TakeProgress()) Handle(Progressed{});
   if (output_.TakeNcclTimeout()) Handle(TimeoutLogged{});
   if (workers_) workers_->Observe();

@@ -51,7 +51,7 @@ struct Unkillable {
 struct Progressed {
   Sign sign = Sign::kOutput;
 };
-// Sent at each tick for as long as it lasts.
+// The launcher itself keeps the workers waiting. Sent at each tick while they wait.
 struct HeldUp {
   Holdup holdup = Holdup::kStart;
 };

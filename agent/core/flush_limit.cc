@@ -8,7 +8,7 @@ namespace ptlaunch::agent {
 void FlushLimit::Begin(absl::Duration now, const std::optional<v1::Cause>& cause) {
   began_ = true;
   last_read_ = now;
-  if (cause) longest_pause_ = patience_;
+  if (cause && !is_interactive_) longest_pause_ = patience_;
   const auto kind = cause ? cause->kind() : v1::Cause::KIND_UNSPECIFIED;
   const bool was_asked = kind == v1::Cause::STOP_REQUESTED || kind == v1::Cause::NODE_DRAINED ||
                          kind == v1::Cause::NODE_SIGNALLED;
@@ -20,8 +20,8 @@ void FlushLimit::Shorten(absl::Duration now, absl::Duration longest) {
   if (began_) deadline_ = std::min(deadline_, now + longest_);
 }
 
-bool FlushLimit::IsOver(absl::Duration now, int64_t bytes_taken) {
-  if (std::exchange(bytes_taken_, bytes_taken) != bytes_taken) last_read_ = now;
+bool FlushLimit::IsOver(absl::Duration now, std::optional<int64_t> bytes_taken) {
+  if (std::exchange(bytes_taken_, bytes_taken) != bytes_taken || !bytes_taken) last_read_ = now;
   return now >= deadline_ || now - last_read_ >= longest_pause_;
 }
 

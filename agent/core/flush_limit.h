@@ -12,11 +12,14 @@ namespace ptlaunch::agent {
 // Decides how long an agent that has finished waits for the reader of its last output.
 //
 //   after a success        for ever, as a plain process would
-//   after a failure        for as long as the reader keeps reading, with pauses of up to `patience`
+//   after a failure        for as long as the reader keeps reading, with pauses of up to
+//   `patience`.
+//                          A person at a pager may pause for any time
 //   after a user's stop    for `patience` in all
 class FlushLimit {
  public:
-  explicit FlushLimit(absl::Duration patience) : patience_(patience) {}
+  FlushLimit(absl::Duration patience, bool is_interactive)
+      : patience_(patience), is_interactive_(is_interactive) {}
 
   // `cause` is unset after a success.
   void Begin(absl::Duration now, const std::optional<v1::Cause>& cause);
@@ -25,17 +28,19 @@ class FlushLimit {
   void Shorten(absl::Duration now, absl::Duration longest);
   bool has_begun() const { return began_; }
 
-  // `bytes_taken` is how much the reader has taken in all.
-  bool IsOver(absl::Duration now, int64_t bytes_taken);
+  // `bytes_taken` is how much the reader has taken in all. It is unset while the agent is still
+  // writing its files, because a slow disk is no pause of the reader.
+  bool IsOver(absl::Duration now, std::optional<int64_t> bytes_taken);
 
  private:
   absl::Duration patience_;
+  bool is_interactive_;
   bool began_ = false;
   absl::Duration longest_ = absl::InfiniteDuration();
   absl::Duration deadline_ = absl::InfiniteDuration();
   absl::Duration longest_pause_ = absl::InfiniteDuration();
   absl::Duration last_read_;
-  int64_t bytes_taken_ = 0;
+  std::optional<int64_t> bytes_taken_;
 };
 
 }  // namespace ptlaunch::agent

@@ -9,7 +9,7 @@ namespace {
 using absl::Seconds;
 
 TEST(FlushLimit, AfterASuccessOnlyASignalEndsTheWait) {
-  FlushLimit limit(Seconds(30));
+  FlushLimit limit(Seconds(30), /*is_interactive=*/false);
   limit.Begin(Seconds(0), std::nullopt);
   EXPECT_FALSE(limit.IsOver(Seconds(9000), 0));
   limit.Shorten(Seconds(9000), Seconds(1));
@@ -17,7 +17,7 @@ TEST(FlushLimit, AfterASuccessOnlyASignalEndsTheWait) {
 }
 
 TEST(FlushLimit, AfterAFailureASlowReaderIsServedAndAStalledOneIsNot) {
-  FlushLimit limit(Seconds(30));
+  FlushLimit limit(Seconds(30), /*is_interactive=*/false);
   EXPECT_FALSE(limit.IsOver(Seconds(100), 0));
   limit.Begin(Seconds(100), HostWasLost());
   EXPECT_FALSE(limit.IsOver(Seconds(129), 1));
@@ -25,8 +25,19 @@ TEST(FlushLimit, AfterAFailureASlowReaderIsServedAndAStalledOneIsNot) {
   EXPECT_TRUE(limit.IsOver(Seconds(159), 1));
 }
 
+TEST(FlushLimit, NeitherASlowDiskNorAPersonCountsAsAStalledReader) {
+  FlushLimit disk(Seconds(30), /*is_interactive=*/false);
+  FlushLimit person(Seconds(30), /*is_interactive=*/true);
+  disk.Begin(Seconds(0), HostWasLost());
+  person.Begin(Seconds(0), HostWasLost());
+  for (const auto now : {Seconds(100), Seconds(200)}) {
+    EXPECT_FALSE(disk.IsOver(now, std::nullopt));
+    EXPECT_FALSE(person.IsOver(now, 0));
+  }
+}
+
 TEST(FlushLimit, AfterAStopEvenASlowReaderIsGivenUpOn) {
-  FlushLimit limit(Seconds(30));
+  FlushLimit limit(Seconds(30), /*is_interactive=*/false);
   limit.Begin(Seconds(0), StopRequested());
   EXPECT_FALSE(limit.IsOver(Seconds(29), 1));
   EXPECT_TRUE(limit.IsOver(Seconds(30), 2));

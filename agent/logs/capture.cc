@@ -106,8 +106,9 @@ void Capture::ShowUnfinished() {
     return route_.console->ShowUnfinished(console_line_);
   }
   // This thread may have been waiting for the console, while the rest of the line waited here.
+  const auto deadline = unprefixed_line_.deadline();
   ReadOnce();
-  if (const auto deadline = unprefixed_line_.deadline(); deadline && *deadline <= MonotonicNow())
+  if (deadline && deadline == unprefixed_line_.deadline())
     route_.console->WriteRaw(unprefixed_line_.Release());
 }
 

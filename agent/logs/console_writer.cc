@@ -46,7 +46,9 @@ void ConsoleWriter::Write(std::string_view data) {
   pulse_.holds_up_workers = true;
   changed_.wait(lock, [this] { return stopping_ || backlog_.size() < kBacklog; });
   pulse_.holds_up_workers = false;
-  // Once output is being left out, the reader must catch up some way. It then gets few gaps.
+  // Output is left out until the backlog has halved, so that the reader sees a few long gaps and
+  // not many
+  // short gaps.
   is_leaving_out_ =
       stopping_ && (is_leaving_out_ ? unwritten_ > kBacklogWhileStopping / 2
                                     : !changed_.wait_for(lock, kPatienceWhileStopping, [this] {
@@ -80,7 +82,7 @@ std::optional<std::string> ConsoleWriter::TakeWarning() {
   if (left_out_ == 0) return std::nullopt;
   return absl::StrCat(
       "warning: the console's reader fell far behind while the workers stopped, so ",
-      std::exchange(left_out_, 0), " bytes of their output are missing here; log files are whole");
+      std::exchange(left_out_, 0), " bytes of their output are missing here");
 }
 
 ConsoleWriter::Pulse ConsoleWriter::pulse() const {

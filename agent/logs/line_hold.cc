@@ -7,10 +7,15 @@
 namespace ptlaunch::agent {
 namespace {
 
-// The kernel cuts a write only if the write is at least this long, or the buffer holds this much.
-// The writer may then have to wait for a processor before the rest comes.
+// A read ends inside a write only after this many bytes have come in a short time. The writer may
+// then have to wait for a processor before the rest of its line comes.
 constexpr size_t kFloodSize = 2048;
 constexpr absl::Duration kHoldInFlood = absl::Seconds(1);
+
+bool LooksLikePrompt(std::string_view text) {
+  return text.size() >= 2 && text.ends_with(' ') &&
+         std::string_view(":?>)]").contains(text[text.size() - 2]);
+}
 
 }  // namespace
 
@@ -29,18 +34,19 @@ std::string_view LineHold::Take(absl::Duration now, std::string_view data) {
     held_ += lines;
     lines = Release();
   }
-  // A long line that is still coming in gets more time. A row of dots does not.
+  // While a long line comes in large pieces, its time starts again. Small pieces, such as the dots
+  // of a progress display, must be shown on time.
   if (held_.empty() || rest.size() >= kFloodSize / 2) held_since_ = now;
-  const size_t carriage_return = rest.find('\r');
-  is_bar_ |= carriage_return != std::string_view::npos && carriage_return + 1 < rest.size();
+  // After other lines, a final carriage return is more likely the first half of a line's end.
+  is_bar_ |= (whole > 0 ? rest.substr(0, rest.size() - 1) : rest).contains('\r');
   held_ += rest;
   return held_.size() > kMaxLineSize && lines.empty() ? Release() : lines;
 }
 
 std::optional<absl::Duration> LineHold::deadline() const {
   if (held_.empty()) return std::nullopt;
-  return held_since_ +
-         (held_since_ < flood_ends_ && !is_bar_ ? kHoldInFlood : kUnfinishedLineDelay);
+  const bool may_be_cut = held_since_ < flood_ends_ && !is_bar_ && !LooksLikePrompt(held_);
+  return held_since_ + (may_be_cut ? kHoldInFlood : kUnfinishedLineDelay);
 }
 
 std::string_view LineHold::Release() {

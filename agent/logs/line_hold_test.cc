@@ -29,6 +29,11 @@ TEST(LineHold, InAFloodTheRestOfALineGetsLongerButAProgressBarDoesNot) {
   EXPECT_EQ(hold.deadline(), kNow + absl::Seconds(1));
   hold.Take(kNow, "\n\r 10%");
   EXPECT_EQ(hold.deadline(), kNow + absl::Milliseconds(40));
+  hold.Release();
+  hold.Take(kNow, "20%\r");
+  EXPECT_EQ(hold.deadline(), kNow + absl::Milliseconds(40));
+  hold.Take(kNow, "\n(Pdb) ");
+  EXPECT_EQ(hold.deadline(), kNow + absl::Milliseconds(40));
 }
 
 }  // namespace

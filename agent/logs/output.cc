@@ -135,6 +135,7 @@ void Output::Finish(Ending ending, Task done) {
     if (const absl::Status status = WriteFinalFiles(job_, ending); !status.ok())
       Print(Printable(status.message()));
     folder_.CleanUp();
+    has_written_files_ = true;
     for (auto& [stream, writer] : writers_) writer.Drain();
     control_.Post(std::move(done));
   });

@@ -1,6 +1,7 @@
 #ifndef PTLAUNCH_AGENT_LOGS_OUTPUT_H_
 #define PTLAUNCH_AGENT_LOGS_OUTPUT_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -59,6 +60,8 @@ class Output {
   ConsoleWriter::Pulse PulseOfReader() const;
   // Writes the final files, and removes temporary ones.
   void Finish(Ending ending, Task done);
+  // Whether Finish() now only waits for the reader.
+  bool has_written_files() const { return has_written_files_; }
 
  private:
   void Print(const std::string& text);
@@ -88,6 +91,7 @@ class Output {
   std::map<Stream, Console> filtered_files_;
   std::map<std::pair<int, Stream>, Capture> captures_;
   Capture::Seen seen_;
+  std::atomic<bool> has_written_files_ = false;
   std::thread thread_;
 };
 

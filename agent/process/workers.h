@@ -47,6 +47,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
 
   void Start();
   bool are_starting() const { return phase_ < Phase::kRunning; }
+  bool await_files() const { return phase_ == Phase::kPreparing; }
   // Call on SIGCHLD.
   void Reap();
   // Signals each worker's process group and, once the workers are gone, whatever they left.

@@ -236,8 +236,9 @@ int RunRemote() {
                              started = true;
                              tell(std::string(remote::kStarted));
                            });
-  // The next line may be stuck behind output that nobody reads. ssh passes on a closed input at
-  // once.
+  // The exit code may get stuck behind output that nobody reads. A closed input makes ssh stop
+  // reading
+  // its own input, which tells the launcher that this node has ended.
   close(STDIN_FILENO);
   // Any other node may have left a job that goes on.
   const bool hosted = machine.arrangement.is_host == true && !flags.Has("coordinator");

@@ -78,7 +78,7 @@ std::optional<std::string> FindObjection(const v1::Settings& job, const v1::Agen
   // In a job without a token, whoever knows the id can join. So a refusal must not give the id
   // away.
   if (newcomer.settings().job_id() != job.job_id()) {
-    return absl::StrCat("the job has another id, not --rdzv-id ", newcomer.settings().job_id(),
+    return absl::StrCat("the job's id is not --rdzv-id ", newcomer.settings().job_id(),
                         "; all nodes of a job must agree, and another job needs a port of its own");
   }
   const auto ours = AsFlags(job);

@@ -57,7 +57,7 @@ void Coordinator::Serve(Fd connection) {
   if (!server_ && MonotonicNow() < next_start_) return;
   const absl::Status status = LeavesFree(connection.get(), ReservedDescriptors())
                                   ? StartServer()
-                                  : SystemError(EMFILE, "it keeps some descriptors for other work");
+                                  : SystemError(EMFILE, "no descriptor to spare");
   if (status.ok()) return server_->Serve(std::move(connection));
   // An attempt to start takes the last free threads for a moment, which the workers may need.
   next_start_ = MonotonicNow() + absl::Seconds(10);

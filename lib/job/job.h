@@ -173,7 +173,8 @@ struct Job {
   // Standard input comes from the launcher that started this one. It may be silent for this long.
   std::optional<absl::Duration> remote_patience;
 
-  // For budgets. Other nodes may have more workers than this one, and few have more than 8.
+  // An estimate, by which the ports' budgets are sized. Other nodes may have more workers than this
+  // node, but few nodes have more than 8.
   int64_t most_ranks() const { return int64_t{rendezvous.max_nodes} * std::max(nproc, 8); }
 };
 

@@ -16,7 +16,7 @@ struct Caller {
     // The address is this machine's, but the kernel names no user. That happens behind address
     // translation, and in sandboxes that have no socket diagnostics.
     kThisMachineUnnamed,
-    // The caller has closed its socket, so it can no longer be told who opened the socket.
+    // The caller has closed its socket, and the kernel has forgotten the socket's user.
     kGone,
   };
 

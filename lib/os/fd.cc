@@ -126,9 +126,10 @@ absl::Status WriteFile(const std::string& path, std::string_view data) {
     file = Fd(open(path.c_str(), kFlags, 0666));
   }
   if (!file) return SystemError(errno, absl::StrCat("cannot create ", path));
-  // /dev/stdout may lead to a pager, and no worker can have put a FIFO there.
+  // A descriptor that the user gave us may lead to a pager, and no worker can have replaced it.
+  const bool is_inherited = path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
   const absl::Status status =
-      WriteAll(file.get(), data, path.starts_with("/dev/") ? absl::InfiniteDuration() : kPatience);
+      WriteAll(file.get(), data, is_inherited ? absl::InfiniteDuration() : kPatience);
   return {status.code(), absl::StrCat(path, ": ", status.message())};
 }
 

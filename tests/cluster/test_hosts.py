@@ -206,7 +206,7 @@ def test_a_host_of_another_size_or_job_is_refused_and_the_job_grows(hosts):
 
     first = node("node1", "1:2", "a").wait_for("world 1")
     assert "--nnodes 1:2, not --nnodes 3" in node("node3", 3, "a").expect(77).err
-    assert "another id, not --rdzv-id b" in node("node3", "1:2", "b").expect(77).err
+    assert "id is not --rdzv-id b" in node("node3", "1:2", "b").expect(77).err
     assert node("node2", "1:2", "a").expect().out == "world 2\n"
     assert first.expect().out == "world 1\nworld 2\n"
 

@@ -66,7 +66,7 @@ def test_refused_newcomers_never_harm_the_job(launch, port, tmp_path):
         (static(port, 2, 1), "node rank 1 is already taken"),
         (static(port, 2, 0), "node rank 0 is already taken"),
         (static(port, 3, 2), "the job has --nnodes 2, not --nnodes 3"),
-        ([*static(port, 2, 1), "--rdzv-id", "other"], "another id, not --rdzv-id other"),
+        ([*static(port, 2, 1), "--rdzv-id", "other"], "id is not --rdzv-id other"),
         ([*static(port, 2, 1), "--max-restarts", 1], "--max-restarts 0, not --max-restarts 1"),
         ([*static(port, 2, 1), "--store", "worker"], "--store launcher, not --store worker"),
         (c10d(port, 2), "--rdzv-backend static, not --rdzv-backend c10d"),
