@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from harness import DIST, WORKERS, c10d, joining, sh, static
+from harness import DIST, WORKERS, joining, sh, static
 
 PORT, HTTP = 29500, 8000
 TOKEN = {"PTLAUNCH_TOKEN": "secret", "PYTHONPATH": DIST / "python"}
@@ -109,7 +109,8 @@ def flood_the_store(hosts, folder, requests, connections):
     Each unfinished request holds 256 MiB.
     """
     worker = sh(f"[ $PTLAUNCH_GENERATION = 2 ] && exec {sys.executable} {BEATING[-1]}")
-    flags = [*c10d(PORT, 2, "node1"), "--max-restarts", 1, "--hang-timeout", 10, *worker]
+    flags = ["--nnodes", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "node1"]
+    flags += ["--max-restarts", 1, "--hang-timeout", 10, *worker]
     through = ["prlimit", "--nofile=2048"]
     nodes = [hosts.launch(h, *flags, env=TOKEN, through=through) for h in ("node1", "node2")]
     expect_more_beats(nodes)

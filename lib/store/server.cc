@@ -1,11 +1,14 @@
 #include "lib/store/server.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
+#include <future>
 #include <map>
 #include <span>
 #include <system_error>
@@ -289,10 +292,21 @@ void Server::Close() {
   loop_.Post([this] { generation_.reset(); });
 }
 
+// Each node must still be able to dial the coordinator again.
+bool Server::IsSpare(const Fd& socket) const {
+  const int64_t reserve = ReservedDescriptors();
+  return LeavesFree(socket.get(), reserve + std::min(most_nodes_, reserve));
+}
+
 void Server::Serve(Fd connection) {
-  loop_.Post([this, socket = std::move(connection)]() mutable {
-    if (generation_) Admit(std::move(socket));
+  const bool is_spare = IsSpare(connection);
+  std::packaged_task<void()> admit([this, socket = std::move(connection)]() mutable {
+    if (Fd own = std::move(socket); generation_) Admit(std::move(own));
   });
+  const std::future<void> admitted = admit.get_future();
+  loop_.Post(std::move(admit));
+  // In a flood, the connections that wait for the server's thread would take the last descriptors.
+  if (!is_spare) admitted.wait_for(std::chrono::milliseconds(10));
 }
 
 void Server::Admit(Fd socket) {
@@ -303,9 +317,7 @@ void Server::Admit(Fd socket) {
         Trouble::Kind::kBadClient,
         absl::StrCat("the store refused ", *objection, "; --store worker would admit it"));
   }
-  // Each node must still be able to dial the coordinator again.
-  const int64_t reserve = ReservedDescriptors();
-  if (!LeavesFree(socket.get(), reserve + std::min(most_nodes_, reserve))) {
+  while (!IsSpare(socket)) {
     // PyTorch connects once for each rank, and again for some process groups. Far more connections
     // than that are some caller's fault, and must not end the job.
     constexpr int kUsualConnectionsOfARank = 4;
@@ -315,6 +327,8 @@ void Server::Admit(Fd socket) {
           std::string(SystemError(EMFILE, "the store can take no further connection").message()));
     }
     generation_->DropLikeliestStranger();
+    // IsSpare() goes by a descriptor's number, so the caller moves to the number that is now free.
+    if (Fd lower(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0)); lower) socket = std::move(lower);
   }
   auto served = std::make_unique<Connection>(*this, std::move(socket), std::move(caller));
   const Connection* key = served.get();

@@ -45,13 +45,15 @@ class Server {
   void Open(std::vector<std::string> member_addresses, TroubleHandler on_trouble);
   void Close();
 
-  // While the store is closed, so is the connection.
+  // While the store is closed, so is the connection. When descriptors are short, this may block for
+  // 10 ms.
   void Serve(Fd connection);
 
  private:
   class Generation;
   class Connection;
 
+  bool IsSpare(const Fd& socket) const;
   void Admit(Fd socket);
 
   int64_t most_nodes_;
