@@ -28,7 +28,7 @@ absl::StatusOr<int> StoreHost::Open(const v1::Directive::OpenStore& request,
   Close();
   if (request.worker_store()) return LocalEnd(socket->get()).port;
 
-  const absl::Status started = Attempt("cannot start its server", [this] {
+  absl::Status started = Attempt("cannot start its server", [this] {
     if (!server_) server_.emplace(job_.rendezvous.max_nodes, job_.most_ranks());
   });
   if (!started.ok()) return started;

@@ -127,7 +127,7 @@ absl::StatusOr<std::string> ServeHttp(const HostPort& where, const HandleServer&
   if (!socket.ok())
     return absl::Status(socket.status().code(),
                         absl::StrCat(failure, ": ", socket.status().message()));
-  const absl::Status started = Attempt(failure, [&] {
+  absl::Status started = Attempt(failure, [&] {
     auto site = std::make_unique<Site>(handle, *std::move(socket));
     served.port = site->port.port();
     std::thread([site = std::move(site)] { site->loop.Run(); }).detach();
