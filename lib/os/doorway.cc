@@ -37,12 +37,12 @@ Doorway::Doorway(EventLoop& loop, Lobby::Budget budget)
         if (Look(fd)) silent_.erase(fd);
       }) {}
 
-void Doorway::Hold(Fd connection, Handler handler) {
+void Doorway::Hold(Fd connection, const Handler& handler) {
   const int fd = connection.get();
   const Peeked peeked = Peek(fd);
   if (peeked.first_byte) return handler(std::move(connection), *peeked.first_byte);
   if (!peeked.is_silent) return;
-  silent_.try_emplace(fd, *this, std::move(connection), std::move(handler));
+  silent_.try_emplace(fd, *this, std::move(connection), handler);
   lobby_.Enter(fd, CallerOf(fd).Source());
 }
 

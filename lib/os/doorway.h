@@ -19,7 +19,7 @@ class Doorway {
 
   Doorway(EventLoop& loop, Lobby::Budget budget);
 
-  void Hold(Fd connection, Handler handler);
+  void Hold(Fd connection, const Handler& handler);
 
  private:
   struct Silent {
