@@ -1,6 +1,7 @@
 #include "launcher/node/dial.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -14,18 +15,28 @@ namespace ptlaunch {
 namespace {
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
+constexpr absl::Duration kSecondTryTimeout = absl::Milliseconds(250);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(2);
 
 bool IsReachable(const std::string& address) {
   return !IsLoopback(address) && !address.starts_with("fe80:");
 }
 
-absl::StatusOr<Fd> ConnectToAny(const std::vector<std::string>& addresses, int port) {
+// Connects to the first address in the list that answers.
+//
+// The coordinator may begin to listen while a node is partway through the list. The address that
+// the node reaches can become MASTER_ADDR, and must not depend on that moment. So once a later
+// address has answered, each earlier address gets a second, short try.
+absl::StatusOr<Fd> ConnectToAny(std::span<const std::string> addresses, int port) {
   absl::Status first_error;
-  for (const std::string& address : addresses) {
-    auto connection = Connect({address, port}, kConnectTimeout);
-    if (connection.ok()) return connection;
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    auto connection = Connect({addresses[i], port}, kConnectTimeout);
     first_error.Update(connection.status());
+    if (!connection.ok()) continue;
+    for (const std::string& earlier : addresses.first(i)) {
+      if (auto better = Connect({earlier, port}, kSecondTryTimeout); better.ok()) return better;
+    }
+    return connection;
   }
   return first_error;
 }

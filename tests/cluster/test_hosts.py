@@ -144,6 +144,20 @@ def test_master_addr_fits_into_a_url(hosts, mode, addresses, expected):
     assert [node.expect().out for node in nodes] == [expected + "\n"] * 3
 
 
+def test_the_address_does_not_depend_on_when_the_coordinator_starts(hosts):
+    # node2 is refused at the first address. While it waits for the second, which has no host, the
+    # coordinator starts. So the IPv6 address is the first that answers.
+    names = "10.77.0.1 first\n10.77.0.99 first\nfd77::1 first\n"
+    for host in ("node1", "node2"):
+        hosts.own_hosts_file(host, names)
+        hosts.run(host, f"ip addr add fd77::{host[-1]}/64 dev eth0 nodad")
+    worker = sh("echo $MASTER_ADDR")
+    early = hosts.launch("node2", *static(PORT, 2, 1, "first"), *worker)
+    wait_until(lambda: "10.77.0.99" in hosts.run("node2", "ss -Htn state syn-sent"))
+    late = hosts.launch("node1", *static(PORT, 2, 0, "first"), *worker)
+    assert [node.expect().out for node in (early, late)] == ["10.77.0.1\n"] * 2
+
+
 def test_two_hosts_that_both_claim_node_rank_0(hosts):
     first = hosts.launch("node1", *static(PORT, 2, 0, "node1"), *sh("true"))
     second = hosts.launch("node2", *static(PORT, 2, 0, "node1"), *sh("true"))
