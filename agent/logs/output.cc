@@ -55,17 +55,16 @@ std::string Prefix(const Job& job, const v1::Ticket& ticket, int local_rank) {
 }  // namespace
 
 Output::Output(EventLoop& control, const Job& job, const LogFolder& folder)
-    : control_(control), job_(job), folder_(folder) {
+    : control_(control), job_(job), folder_(folder), writers_([this](int error) {
+        if (error != EPIPE)
+          Say(absl::StrCat("warning: output to stdout is being lost: ", std::strerror(error)));
+      }) {
   for (const Stream stream : {Stream::kStderr, Stream::kStdout}) {
-    if (stream == Stream::kStdout && SameFile(STDOUT_FILENO, STDERR_FILENO)) {
+    if (stream == Stream::kStdout && writers_.are_shared()) {
       consoles_[stream] = consoles_[Stream::kStderr];
       continue;
     }
-    const auto on_error = [this, stream](int error) {
-      if (stream == Stream::kStdout && error != EPIPE)
-        Say(absl::StrCat("warning: output to stdout is being lost: ", std::strerror(error)));
-    };
-    ConsoleWriter& writer = writers_.try_emplace(stream, OwnFd(stream), on_error).first->second;
+    ConsoleWriter& writer = writers_.For(OwnFd(stream));
     consoles_[stream] =
         std::make_shared<Console>(Console::Options{.terminal = isatty(OwnFd(stream)) == 1},
                                   [this, &writer](std::string_view data) {
@@ -113,16 +112,6 @@ void Output::ReadTail(int local_rank, std::function<void(std::string)> done) {
   });
 }
 
-void Output::SetStopping(bool stopping) {
-  for (auto& [stream, writer] : writers_) writer.SetStopping(stopping);
-}
-
-ConsoleWriter::Pulse Output::PulseOfReader() const {
-  ConsoleWriter::Pulse both;
-  for (const auto& [stream, writer] : writers_) both += writer.pulse();
-  return both;
-}
-
 void Output::Resize() {
   loop_.Post([this] {
     for (const auto& [key, capture] : captures_) capture.CopyWindowSize(OwnFd(key.second));
@@ -136,7 +125,7 @@ void Output::Finish(Ending ending, Task done) {
       Print(Printable(status.message()));
     folder_.CleanUp();
     has_written_files_ = true;
-    for (auto& [stream, writer] : writers_) writer.Drain();
+    writers_.Drain();
     control_.Post(std::move(done));
   });
 }
@@ -164,7 +153,7 @@ absl::StatusOr<std::vector<WorkerFiles>> Output::Begin(const v1::Ticket& ticket)
     // also comes through here to show progress, or to spare a new generation the last one's
     // SIGPIPE.
     const bool untouched = PassesThrough(local_rank, Stream::kStdout);
-    if (untouched && PassesThrough(local_rank, Stream::kStderr) && writers_.size() == 1) {
+    if (untouched && PassesThrough(local_rank, Stream::kStderr) && writers_.are_shared()) {
       own.out = Fd(fcntl(own.err.get(), F_DUPFD_CLOEXEC, 0));
       if (!own.out) return SystemError(errno, "cannot make a pipe");
     } else if (!untouched || job_.timeouts.hang != absl::ZeroDuration() ||
@@ -240,9 +229,7 @@ std::map<int, v1::Evidence> Output::End(const std::set<int>& failed_ranks) {
   }
   captures_.clear();
   filtered_files_.clear();
-  for (auto& [stream, writer] : writers_) {
-    if (const auto warning = writer.TakeWarning()) Print(*warning);
-  }
+  for (const std::string& warning : writers_.TakeWarnings()) Print(warning);
   return evidence;
 }
 

@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "agent/logs/capture.h"
 #include "agent/logs/console.h"
-#include "agent/logs/console_writer.h"
+#include "agent/logs/console_writers.h"
 #include "agent/logs/log_folder.h"
 #include "lib/job/history.h"
 #include "lib/job/job.h"
@@ -50,14 +50,14 @@ class Output {
   // Gives the end of what a worker has written to stderr so far.
   void ReadTail(int local_rank, std::function<void(std::string)> done);
   // Takes effect at once; see ConsoleWriter.
-  void SetStopping(bool stopping);
+  void SetStopping(bool stopping) { writers_.SetStopping(stopping); }
   // Call it when the terminal's size has changed.
   void Resize();
   // These two say whether a worker has written such output since the last call.
   bool TakeProgress() { return seen_.progress.exchange(false); }
   bool TakeNcclTimeout() { return seen_.nccl_timeout.exchange(false); }
   // Of both streams together.
-  ConsoleWriter::Pulse PulseOfReader() const;
+  ConsoleWriter::Pulse PulseOfReader() const { return writers_.pulse(); }
   // Writes the final files, and removes temporary ones.
   void Finish(Ending ending, Task done);
   // Whether Finish() now only waits for the reader.
@@ -79,7 +79,7 @@ class Output {
   const Job& job_;
   const LogFolder& folder_;
   EventLoop loop_;
-  std::map<Stream, ConsoleWriter> writers_;
+  ConsoleWriters writers_;
   // Both streams share one console if they lead to the same place.
   std::map<Stream, std::shared_ptr<Console>> consoles_;
 

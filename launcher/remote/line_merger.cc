@@ -9,9 +9,6 @@
 namespace ptlaunch::remote {
 
 LineMerger::LineMerger(std::string marker) : marker_(std::move(marker)) {
-  writers_.try_emplace(STDERR_FILENO, STDERR_FILENO, nullptr);
-  if (!SameFile(STDOUT_FILENO, STDERR_FILENO))
-    writers_.try_emplace(STDOUT_FILENO, STDOUT_FILENO, nullptr);
   thread_ = std::thread([this] { loop_.Run(); });
 }
 
@@ -30,9 +27,11 @@ void LineMerger::Add(Fd source, int destination, Handler on_marker) {
 }
 
 void LineMerger::Say(std::string text) {
-  loop_.Post([this, text = std::move(text)] {
-    WriterOf(STDERR_FILENO).WriteNow("ptlaunch: " + text + "\n");
-  });
+  loop_.Post([this, text = std::move(text)] { Print(text); });
+}
+
+void LineMerger::Print(const std::string& text) {
+  writers_.For(STDERR_FILENO).WriteNow("ptlaunch: " + text + "\n");
 }
 
 void LineMerger::Drain(Task done) {
@@ -48,27 +47,10 @@ void LineMerger::Drain(Task done) {
 
 void LineMerger::Flush(Task done) {
   Drain([this, done = std::move(done)]() mutable {
-    for (auto& [fd, writer] : writers_) {
-      if (const auto warning = writer.TakeWarning())
-        WriterOf(STDERR_FILENO).WriteNow("ptlaunch: " + *warning + "\n");
-    }
-    for (auto& [fd, writer] : writers_) writer.Drain();
+    for (const std::string& warning : writers_.TakeWarnings()) Print(warning);
+    writers_.Drain();
     done();
   });
-}
-
-void LineMerger::SetStopping() {
-  for (auto& [fd, writer] : writers_) writer.SetStopping(true);
-}
-
-agent::ConsoleWriter::Pulse LineMerger::PulseOfReader() const {
-  agent::ConsoleWriter::Pulse both;
-  for (const auto& [fd, writer] : writers_) both += writer.pulse();
-  return both;
-}
-
-agent::ConsoleWriter& LineMerger::WriterOf(int destination) {
-  return writers_.at(writers_.contains(destination) ? destination : STDERR_FILENO);
 }
 
 bool LineMerger::ReadOnce(Source& source) {
@@ -91,7 +73,7 @@ bool LineMerger::ReadOnce(Source& source) {
     text.erase(start, end + 1 - start);
     whole -= end + 1 - start;
   }
-  if (whole > 0) WriterOf(source.destination).Write(std::string_view(text).substr(0, whole));
+  if (whole > 0) writers_.For(source.destination).Write(std::string_view(text).substr(0, whole));
   text.erase(0, whole);
   if (size <= 0) source.watch.reset();
   return size > 0;

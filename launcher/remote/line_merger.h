@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "agent/logs/console_writer.h"
+#include "agent/logs/console_writers.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/fd.h"
 
@@ -30,8 +30,8 @@ class LineMerger {
   // The same, but `done` also waits until the reader has taken everything.
   void Flush(Task done);
   // These two take effect at once; see ConsoleWriter.
-  void SetStopping();
-  agent::ConsoleWriter::Pulse PulseOfReader() const;
+  void SetStopping() { writers_.SetStopping(true); }
+  agent::ConsoleWriter::Pulse PulseOfReader() const { return writers_.pulse(); }
 
  private:
   struct Source {
@@ -43,11 +43,10 @@ class LineMerger {
   };
 
   bool ReadOnce(Source& source);
-  agent::ConsoleWriter& WriterOf(int destination);
+  void Print(const std::string& text);
 
   std::string marker_;
-  // By descriptor. Where both streams lead to one place, there is only the writer of stderr.
-  std::map<int, agent::ConsoleWriter> writers_;
+  agent::ConsoleWriters writers_{nullptr};
   EventLoop loop_;
   std::map<int, Source> sources_;
   std::thread thread_;
