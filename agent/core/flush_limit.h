@@ -12,9 +12,8 @@ namespace ptlaunch::agent {
 // Decides how long an agent that has finished waits for the reader of its last output.
 //
 //   after a success        for ever, as a plain process would
-//   after a failure        for as long as the reader keeps reading, with pauses of up to
-//   `patience`.
-//                          A person at a pager may pause for any time
+//   after a failure        while the reader keeps reading, with pauses of up to `patience`;
+//                          in an interactive launch for ever, since the reader may be a pager
 //   after a user's stop    for `patience` in all
 class FlushLimit {
  public:

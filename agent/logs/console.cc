@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kEraseLine = "\r\033[K";
 
-bool IsPrompt(std::string_view line) {
+bool IsDebuggersPrompt(std::string_view line) {
   constexpr auto kPrompts = std::to_array<std::string_view>({"(Pdb) ", "(Pdb++) ", "ipdb> "});
   return std::ranges::any_of(kPrompts, [line](auto prompt) { return line.ends_with(prompt); });
 }
@@ -96,7 +96,7 @@ void Console::Draw(Source& source) {
 }
 
 void Console::ShowUnfinished(Source& source) {
-  const bool prompt = IsPrompt(source.line_) && options_.filters.empty();
+  const bool prompt = IsDebuggersPrompt(source.line_) && options_.filters.empty();
   if (source.line_.empty() || (!terminal() && !prompt)) return;
   Draw(source);
   live_is_prompt_ |= prompt;

@@ -47,8 +47,7 @@ void ConsoleWriter::Write(std::string_view data) {
   changed_.wait(lock, [this] { return stopping_ || backlog_.size() < kBacklog; });
   pulse_.holds_up_workers = false;
   // Output is left out until the backlog has halved, so that the reader sees a few long gaps and
-  // not many
-  // short gaps.
+  // not many short gaps.
   is_leaving_out_ =
       stopping_ && (is_leaving_out_ ? unwritten_ > kBacklogWhileStopping / 2
                                     : !changed_.wait_for(lock, kPatienceWhileStopping, [this] {

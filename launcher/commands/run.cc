@@ -237,8 +237,7 @@ int RunRemote() {
                              tell(std::string(remote::kStarted));
                            });
   // The exit code may get stuck behind output that nobody reads. A closed input makes ssh stop
-  // reading
-  // its own input, which tells the launcher that this node has ended.
+  // reading its own input, which tells the launcher that this node has ended.
   close(STDIN_FILENO);
   // Any other node may have left a job that goes on.
   const bool hosted = machine.arrangement.is_host == true && !flags.Has("coordinator");
