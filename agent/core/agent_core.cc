@@ -373,9 +373,7 @@ void AgentCore::On(const StopSignalled& signalled) {
       NodeCause(Cause::NODE_SIGNALLED, "ptlaunch on ", " got " + SignalName(signalled.signal));
   cause.set_signal(signalled.signal);
   cause.set_exit_code(kExitSignalBase + signalled.signal);
-  // While other nodes' workers save their state, they may need this node's store and coordinator.
-  const bool others_have_workers = !waiting_ && !departure_.has_verdict();
-  Leave(cause, others_have_workers ? config_.timeouts.grace + kReleasePatience : kShortPatience);
+  Leave(cause, PatienceForOthers());
 }
 
 void AgentCore::On(const KeeperDied&) {
@@ -387,9 +385,12 @@ void AgentCore::On(const KeeperDied&) {
   Leave(NodeCause(Cause::NODE_LOST, "ptlaunch on ", " was killed"), kShortPatience);
 }
 
-void AgentCore::On(const CannotGoOn& cannot) {
-  // While other nodes' workers stop, they may need this node's store and coordinator.
-  Leave(cannot.cause, waiting_ ? kShortPatience : config_.timeouts.grace + kReleasePatience);
+void AgentCore::On(const CannotGoOn& cannot) { Leave(cannot.cause, PatienceForOthers()); }
+
+// While other nodes' workers save their state, they may need this node's store and coordinator.
+absl::Duration AgentCore::PatienceForOthers() const {
+  const bool others_have_workers = !waiting_ && !departure_.has_verdict();
+  return others_have_workers ? config_.timeouts.grace + kReleasePatience : kShortPatience;
 }
 
 void AgentCore::WatchGracePeriod() {

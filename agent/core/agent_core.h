@@ -68,6 +68,7 @@ class AgentCore {
   void SignalWorkers(int signal, bool they_have_it = false);
   void StopWorkersOnce();
   void RefuseCalls(std::string_view reason);
+  absl::Duration PatienceForOthers() const;
   void Leave(const v1::Cause& cause, absl::Duration patience);
   void Exit();
 
