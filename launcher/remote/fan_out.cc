@@ -46,7 +46,8 @@ FanOutConfig ConfigFor(const Job& job, const std::vector<Launch>& launches, int 
                       .stop_signals = job.stop_signals,
                       .grace = job.timeouts.grace,
                       .login_timeout = job.timeouts.login,
-                      .awaits_first_greeting = launches.front().endpoint_port.has_value()};
+                      .awaits_first_greeting = launches.front().endpoint_port.has_value(),
+                      .is_interactive = isatty(STDIN_FILENO) == 1};
   for (const Launch& launch : launches) {
     config.links.push_back(
         {launch.name, launch.arguments[0], launch.start.is_host(), launch.is_login});

@@ -106,7 +106,8 @@ void FanOutCore::On(const LinkEnded& ended) {
   StartMore();
 }
 
-// While the job runs, the reader sets the pace. After a success it gets all output, however late.
+// While the job runs, the reader sets the pace. After a success the reader gets all output, however
+// late, and so does a reader that may be the user's pager. A signal ends either wait.
 void FanOutCore::On(const ReaderStalled& stalled) {
   bool all_have_ended = true;
   bool coordinator_has_ended = false;
@@ -118,7 +119,8 @@ void FanOutCore::On(const ReaderStalled& stalled) {
     coordinator_has_ended |= has_ended && link.config.hosts_coordinator;
   }
   if (all_have_ended || coordinator_has_ended) effects_.emplace_back(OvertakeReader{});
-  if (exit_code_.value_or(0) != 0 && std::ranges::none_of(links_, &Link::running))
+  const bool waits = !stop_signal_ && (exit_code_ == 0 || config_.is_interactive);
+  if (exit_code_ && !waits && std::ranges::none_of(links_, &Link::running))
     effects_.emplace_back(Exit{*exit_code_});
 }
 

@@ -37,6 +37,8 @@ struct FanOutConfig {
   absl::Duration login_timeout;
   // The job is not complete until the first link's greeting has given the endpoint's address.
   bool awaits_first_greeting = false;
+  // Standard input is a terminal.
+  bool is_interactive = false;
 };
 
 // Events. A link is named by its index in FanOutConfig::links.

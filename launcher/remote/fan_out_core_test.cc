@@ -1,5 +1,6 @@
 #include "launcher/remote/fan_out_core.h"
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <random>
@@ -107,6 +108,33 @@ TEST(FanOutCore, ALoginThatHangsDoesNotHideTheCodeOfAJobThatEndedEarly) {
   ASSERT_TRUE(launcher.ending);
   launcher.End(1, 255);
   EXPECT_EQ(launcher.code, 3);
+}
+
+// Whether a launcher whose only node has ended with `code` gives up on a stalled reader.
+bool LeavesItsReader(int code, bool is_interactive, bool is_signalled) {
+  FanOutConfig config = Launcher::Configure(1, 1, /*daemon=*/false, 1);
+  config.is_interactive = is_interactive;
+  FanOutCore core(config);
+  for (const Event& event :
+       std::vector<Event>{Begin{}, NodeStarted{0}, NodeReportedCode{0, code}, LinkReaped{0},
+                          LinkEnded{0, code}, HangUpDue{}, GiveUpDue{}})
+    core.Handle(event);
+  if (is_signalled) core.Handle(Signalled{SIGTERM});
+  return std::ranges::any_of(core.Handle(ReaderStalled{}), [code](const Effect& effect) {
+    const auto* exit = std::get_if<Exit>(&effect);
+    return exit != nullptr && exit->code == code && !exit->after_output;
+  });
+}
+
+TEST(FanOutCore, AStalledReaderIsLeftAfterAFailureUnlessItMayBeAPager) {
+  EXPECT_TRUE(LeavesItsReader(3, /*is_interactive=*/false, /*is_signalled=*/false));
+  EXPECT_FALSE(LeavesItsReader(3, /*is_interactive=*/true, /*is_signalled=*/false));
+  EXPECT_FALSE(LeavesItsReader(0, /*is_interactive=*/false, /*is_signalled=*/false));
+}
+
+TEST(FanOutCore, ASignalEndsEveryWaitForAStalledReader) {
+  EXPECT_TRUE(LeavesItsReader(0, /*is_interactive=*/false, /*is_signalled=*/true));
+  EXPECT_TRUE(LeavesItsReader(3, /*is_interactive=*/true, /*is_signalled=*/true));
 }
 
 // Spares fail in every way and at any moment, while the members run to the job's end.

@@ -1,6 +1,7 @@
 """Launches over a real sshd."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -122,6 +123,19 @@ def test_an_unreachable_host_is_named_and_the_others_are_cleaned_up(hosts):
         "cannot open the script absent.py"
         in hosts.launch("head", "--hosts", "node1,node2", "absent.py").expect(2).err
     )
+
+
+def test_a_signal_ends_a_launch_that_succeeded_and_waits_for_its_reader(hosts, tmp_path):
+    # The output overfills the pipe, and fits into the launcher's backlog.
+    flags = ["--hosts", "node[1-2]", "--shutdown-timeout", 1, "--report", "report.json"]
+    job = hosts.launch("head", *flags, *sh("yes | head -c 60000"), stdout=subprocess.PIPE)
+    wait_until((tmp_path / "report.json").exists)
+    wait_until(lambda: "ssh" not in hosts.processes("head").values())
+    time.sleep(
+        11
+    )  # Until the launcher's timers for hanging up and for giving up have both run out.
+    hosts.signal("head", "ptlaunch", "TERM")
+    job.expect().process.stdout.close()
 
 
 def test_stop_ends_a_launch_whose_reader_has_stalled(hosts, tmp_path):
