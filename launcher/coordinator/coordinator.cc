@@ -86,7 +86,7 @@ void Coordinator::Handle(const Event& event) {
       [this](CloseStream& close) {
         if (close.stream != kOwnStream) server_->Close(close.stream);
       },
-      [this](Reply& reply) { server_->Reply(reply.call, std::move(reply.reply)); },
+      [this](Reply& reply) { server_->Reply(reply.call, reply.reply); },
       [this](Say& say) { say_(std::move(say.text)); },
   };
   for (Effect& listed : hub_.Handle(MonotonicNow(), event)) {

@@ -8,8 +8,8 @@
 
 namespace ptlaunch {
 
-inline constexpr uint64_t kCapabilities = v1::ANSWERS_WHILE_STOPPING | v1::PACKED_ANSWERS |
-                                          v1::RANK_RANGES | v1::INQUIRIES | v1::ZIPPED_STATES;
+inline constexpr uint64_t kCapabilities =
+    v1::ANSWERS_WHILE_STOPPING | v1::PACKED_ANSWERS | v1::RANK_RANGES | v1::INQUIRIES;
 
 // `peer` is a Node or a Directive.
 bool Can(const auto& peer, v1::Capability capability) {

@@ -5,11 +5,9 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "lib/job/capabilities.h"
 #include "lib/rpc/outbox.h"
 #include "lib/rpc/runtime.h"
 #include "lib/rpc/security.h"
-#include "lib/rpc/zip.h"
 #include "proto/service.grpc.pb.h"
 
 namespace ptlaunch::rpc {
@@ -44,6 +42,7 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
         handlers_(std::move(handlers)),
         stub_(MakeStub(std::move(connection), credentials.tls)) {
     AddTokens(credentials.tokens, context_);
+    context_.set_compression_algorithm(GRPC_COMPRESS_DEFLATE);
   }
 
   void Start(std::shared_ptr<Stream> self) {
@@ -55,9 +54,7 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
   }
 
   void Send(v1::AgentState state) {
-    // Every node sends its stacks at the same moment, and they are repetitive text. Other states
-    // are not worth compressing.
-    outbox_.Put(may_zip_ && !state.stacks().empty() ? Zip(state) : std::move(state));
+    outbox_.Put(std::move(state));
     Flush();
   }
 
@@ -69,13 +66,18 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
  private:
   void Flush() {
     if (closed_) return;
-    if (const v1::AgentState* state = outbox_.Take()) StartWrite(state);
+    const v1::AgentState* state = outbox_.Take();
+    if (state == nullptr) return;
+    // Every node sends its stacks at the same moment, and they are repetitive text. Other states
+    // are not worth compressing.
+    grpc::WriteOptions options;
+    if (state->stacks().empty()) options.set_no_compression();
+    StartWrite(state, options);
   }
 
   void OnReadDone(bool ok) override {
     loop_.Post([this, ok] {
       if (ok) {
-        may_zip_ |= Can(incoming_, v1::ZIPPED_STATES);
         if (!cancelled_) handlers_.on_directive(std::move(incoming_));
         StartRead(&incoming_);
         return;
@@ -105,7 +107,6 @@ class Client::Stream final : public grpc::ClientBidiReactor<v1::AgentState, v1::
   std::shared_ptr<Stream> self_;
   v1::Directive incoming_;
   Outbox<v1::AgentState> outbox_;
-  bool may_zip_ = false;
   bool cancelled_ = false;
   bool closed_ = false;
 };

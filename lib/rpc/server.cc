@@ -20,12 +20,16 @@
 #include "lib/os/net.h"
 #include "lib/rpc/outbox.h"
 #include "lib/rpc/probation.h"
+#include "lib/rpc/request.h"
 #include "lib/rpc/security.h"
-#include "lib/rpc/zip.h"
 #include "proto/service.grpc.pb.h"
 
 namespace ptlaunch::rpc {
 namespace {
+
+constexpr int kMaxStateSize = 16 << 20;
+// A command is parsed before its token is checked, so a stranger's command must stay small.
+constexpr int kMaxUnpackedCommandSize = 16 << 10;
 
 // gRPC names a peer "ipv4:10.0.0.1:80" or "ipv6:%5B::1%5D:80".
 HostPort PeerOf(const grpc::CallbackServerContext& context) {
@@ -60,10 +64,17 @@ grpc::ByteBuffer Serialise(const SplitDirective& directive) {
   return {slices.data(), slices.size()};
 }
 
-// Attend works on bytes, so that directives can share them.
+void Answer(const google::protobuf::MessageLite& message, grpc::ByteBuffer& reply,
+            grpc::ServerUnaryReactor& reactor) {
+  const grpc::Slice slice(message.SerializeAsString());
+  grpc::ByteBuffer(&slice, 1).Swap(&reply);
+  reactor.Finish(grpc::Status::OK);
+}
+
+// The methods work on bytes, so that directives can share bytes and ParseRequest() can unpack.
 using ServiceBase =
-    v1::Coordinator::WithRawCallbackMethod_Attend<v1::Coordinator::WithCallbackMethod_Identify<
-        v1::Coordinator::WithCallbackMethod_Control<v1::Coordinator::Service>>>;
+    v1::Coordinator::WithRawCallbackMethod_Attend<v1::Coordinator::WithRawCallbackMethod_Identify<
+        v1::Coordinator::WithRawCallbackMethod_Control<v1::Coordinator::Service>>>;
 using Reactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 }  // namespace
@@ -104,8 +115,8 @@ class Server::Service final : public ServiceBase {
    private:
     void OnReadDone(bool ok) override {
       v1::AgentState state;
-      ok = ok && grpc::SerializationTraits<v1::AgentState>::Deserialize(&incoming_, &state).ok() &&
-           Unzip(state);
+      ok = ok && ParseRequest(incoming_, kMaxStateSize, state);
+      incoming_.Clear();
       service_.loop_.Post([this, ok, state = std::move(state)]() mutable {
         if (closing_) return;
         if (!ok) {
@@ -155,9 +166,7 @@ class Server::Service final : public ServiceBase {
     builder.SetMaxReceiveMessageSize(kMaxStateSize);
     CountNodes(0);
     builder.SetResourceQuota(quota_);
-    // gRPC applies that size limit before it unpacks a message, and 1 MiB can unpack to 1 GiB.
-    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See request.h.
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMillis);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kIdleMillis);
@@ -186,34 +195,40 @@ class Server::Service final : public ServiceBase {
     return stream;
   }
 
-  grpc::ServerUnaryReactor* Identify(grpc::CallbackServerContext* context,
-                                     const v1::IdentifyRequest*, v1::Identity* identity) override {
-    identity->set_coordinator_id(options_.coordinator_id);
-    identity->set_job_id(options_.job_id);
+  grpc::ServerUnaryReactor* Identify(grpc::CallbackServerContext* context, const grpc::ByteBuffer*,
+                                     grpc::ByteBuffer* reply) override {
+    v1::Identity identity;
+    identity.set_coordinator_id(options_.coordinator_id);
+    identity.set_job_id(options_.job_id);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
+    Answer(identity, *reply, *reactor);
     return reactor;
   }
 
   grpc::ServerUnaryReactor* Control(grpc::CallbackServerContext* context,
-                                    const v1::ControlRequest* request,
-                                    v1::ControlReply* reply) override {
+                                    const grpc::ByteBuffer* bytes,
+                                    grpc::ByteBuffer* reply) override {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    loop_.Post(
-        [this, reactor, reply, request, tokens = TokensOf(*context), peer = PeerOf(*context)] {
-          const CallId call{++last_id_};
-          calls_[call] = {reactor, reply};
-          handlers_.on_command(call, tokens, *request);
-          if (last_refused_ != call) probation_.Pass(peer.ToString());
-        });
+    v1::ControlRequest request;
+    if (!ParseRequest(*bytes, kMaxUnpackedCommandSize, request)) {
+      reactor->Finish(
+          {grpc::StatusCode::INVALID_ARGUMENT, "the command is malformed or too large"});
+      return reactor;
+    }
+    loop_.Post([this, reactor, reply, request = std::move(request), tokens = TokensOf(*context),
+                peer = PeerOf(*context)] {
+      const CallId call{++last_id_};
+      calls_[call] = {reactor, reply};
+      handlers_.on_command(call, tokens, request);
+      if (last_refused_ != call) probation_.Pass(peer.ToString());
+    });
     return reactor;
   }
 
-  void Reply(CallId id, v1::ControlReply reply) {
+  void Reply(CallId id, const v1::ControlReply& reply) {
     if (!reply.error().empty()) last_refused_ = id;
-    const auto call = calls_.extract(id);
-    *call.mapped().second = std::move(reply);
-    call.mapped().first->Finish(grpc::Status::OK);
+    const auto [reactor, bytes] = calls_.extract(id).mapped();
+    Answer(reply, *bytes, *reactor);
   }
 
  private:
@@ -244,7 +259,7 @@ class Server::Service final : public ServiceBase {
 
   EventLoop& loop_;
   Options options_;
-  absl::flat_hash_map<CallId, std::pair<grpc::ServerUnaryReactor*, v1::ControlReply*>> calls_;
+  absl::flat_hash_map<CallId, std::pair<grpc::ServerUnaryReactor*, grpc::ByteBuffer*>> calls_;
   CallId last_refused_{};
   Handlers handlers_;
   Probation probation_;
@@ -269,7 +284,7 @@ void Server::Send(StreamId id, const SplitDirective& directive) {
   if (auto* stream = service_->Find(id)) stream->Send(directive);
 }
 
-void Server::Reply(CallId call, v1::ControlReply reply) { service_->Reply(call, std::move(reply)); }
+void Server::Reply(CallId call, const v1::ControlReply& reply) { service_->Reply(call, reply); }
 
 void Server::Close(StreamId id) {
   if (auto* stream = service_->Find(id)) stream->Close();

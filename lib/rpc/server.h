@@ -46,7 +46,7 @@ class Server {
   void Send(StreamId id, const SplitDirective& directive);
   // Ends the stream after its last directive.
   void Close(StreamId id);
-  void Reply(CallId call, v1::ControlReply reply);
+  void Reply(CallId call, const v1::ControlReply& reply);
 
  private:
   class Service;

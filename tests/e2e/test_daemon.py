@@ -1,12 +1,17 @@
 """ptlaunch coordinator."""
 
+import gzip
 import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
+
+import pytest
 
 from harness import NATIVE, WORKERS, daemon, hold_until, joining, sh, wait_until
 
@@ -68,27 +73,37 @@ def test_node_0_can_be_lost(launch, port, tmp_path):
     server.stop(0)
 
 
+def call(port, method, message, encoding=None):
+    """Makes one gRPC call as another program would, and returns the reply's message, if any."""
+    headers = ["content-type: application/grpc", "te: trailers"]
+    if encoding:
+        headers.append(f"grpc-encoding: {encoding}")
+        message = {"gzip": gzip, "deflate": zlib}[encoding].compress(message)
+    # With --disable, curl reads no ~/.curlrc.
+    command = [Path(sys.executable).with_name("curl"), "--disable", "-s", "--noproxy", "*"]
+    command += ["--http2-prior-knowledge", "--data-binary", "@-", *(f"-H{h}" for h in headers)]
+    command.append(f"http://127.0.0.1:{port}/{method}")
+    request = struct.pack(">?I", bool(encoding), len(message)) + message
+    return subprocess.run(command, input=request, capture_output=True, check=False).stdout[5:]
+
+
 def test_it_answers_grpc_health_checks(launch, port):
     server = daemon(launch, port)
-    command = [
-        Path(sys.executable).with_name("curl"),
-        "--disable",  # Reads no ~/.curlrc.
-        "-sS",
-        "--noproxy",
-        "*",
-        "--http2-prior-knowledge",
-        "--data-binary",
-        "@-",
-    ]
-    command += [
-        "-H",
-        "content-type: application/grpc",
-        "-H",
-        "te: trailers",
-        f"http://127.0.0.1:{port}/grpc.health.v1.Health/Check",
-    ]
-    reply = subprocess.run(command, input=bytes(5), capture_output=True, check=True).stdout
-    assert reply == b"\0\0\0\0\x02\x08\x01"  # SERVING
+    assert call(port, "grpc.health.v1.Health/Check", b"") == b"\x08\x01"  # SERVING
+    server.stop(0)
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "deflate"])
+def test_a_compressed_command_is_read_up_to_its_limit(launch, port, encoding):
+    def status_of(job_id):
+        size = bytes([len(job_id) & 127 | 128, len(job_id) >> 7 & 127 | 128, len(job_id) >> 14])
+        return call(port, "ptlaunch.v1.Coordinator/Control", b"\x12" + size + job_id, encoding)
+
+    server = daemon(launch, port)
+    assert b"no such job" in status_of(b"absent")
+    assert status_of(b"x" * ((16 << 10) - 4)) != b""
+    assert status_of(b"x" * ((16 << 10) - 3)) == b""
+    assert call(port, "ptlaunch.v1.Coordinator/Identify", b"", encoding) != b""
     server.stop(0)
 
 
