@@ -74,6 +74,15 @@ def hold_until(path):
     return sh(f"echo up; until [ -e {path} ]; do sleep 0.02; done")
 
 
+def on_term(action, announce="echo up"):
+    """A worker that sleeps, and at SIGTERM runs `action` and exits.
+
+    The sleeper itself announces the worker. A child that the shell has forked but not yet replaced
+    would swallow the signal, and would outlive the worker.
+    """
+    return sh(f"trap '{action}; exit' TERM; sh -c '{announce}; exec sleep 600' & wait")
+
+
 def static(port, nnodes, node_rank, address="127.0.0.1"):
     size = ["--nnodes", nnodes, "--node-rank", node_rank]
     return [*size, "--master-addr", address, "--master-port", port]

@@ -9,7 +9,7 @@ import termios
 
 import pytest
 
-from harness import sh, static, wait_until
+from harness import on_term, sh, static, wait_until
 
 CHATTER = r"""
 import os, sys
@@ -154,7 +154,7 @@ def test_stdout_and_stderr_keep_their_order_in_one_file(launch):
 
 
 def test_a_stalled_reader_does_not_cost_a_stopped_job_its_log_files(launch, tmp_path):
-    worker = sh("trap 'seq 100000; echo saved; exit' TERM; touch up; seq 20000; sleep 600 & wait")
+    worker = on_term("seq 100000; echo saved", "touch up; seq 20000")
     flags = ["--tee", 1, "--log-dir", "logs", "--shutdown-timeout", 3]
     job = launch(*flags, *worker, stdout=subprocess.PIPE)
     wait_until((tmp_path / "up").exists)

@@ -10,7 +10,7 @@ import tty
 
 import pytest
 
-from harness import sh, static, wait_until
+from harness import on_term, sh, static, wait_until
 
 UNREAD = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 WRITER = """
@@ -65,17 +65,16 @@ def test_a_stalled_reader_does_not_keep_the_launcher_alive(launch, port, tmp_pat
     worker = sh("yes & touch up; until [ -e fail ]; do sleep 0.02; done; exit 3")
     job = launch("--master-port", port, "--shutdown-timeout", 1, "--report", "r", *worker, **UNREAD)
     wait_until((tmp_path / "up").exists)
-    launch("stop", f"127.0.0.1:{port}").expect() if ending == "stop" else (
-        tmp_path / "fail"
-    ).touch()
+    if ending == "stop":
+        launch("stop", f"127.0.0.1:{port}").expect()
+    else:
+        (tmp_path / "fail").touch()
     job.expect(code).process.stdout.close()
     assert json.loads((tmp_path / "r").read_text())["exit_code"] == code
 
 
 def test_a_loud_shutdown_reaches_the_log_and_the_reader_learns_what_it_missed(launch, tmp_path):
-    worker = sh(
-        "trap 'yes $(seq -s, 300) | head -n 80000; echo END; exit' TERM; touch up; sleep 600 & wait"
-    )
+    worker = on_term("yes $(seq -s, 300) | head -n 80000; echo END", "touch up")
     job = launch("--tee", 3, "--log-dir", "logs", "--report", "r", *worker, **UNREAD)
     wait_until((tmp_path / "up").exists)
     job.process.terminate()

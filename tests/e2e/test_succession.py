@@ -15,6 +15,7 @@ from harness import (
     daemon,
     hold_until,
     joining,
+    on_term,
     sh,
     static,
     wait_until,
@@ -115,10 +116,6 @@ def test_a_one_node_job_survives_a_pause_longer_than_its_lease(launch, tmp_path)
         time.sleep(0.3)
     (tmp_path / "done").touch()
     assert job.expect().err == ""
-
-
-def on_term(command):
-    return sh(f"trap '{command}; exit' TERM; sleep 600 & echo up; wait")
 
 
 @pytest.mark.parametrize("stopped", [[0], [1], [0, 1]])

@@ -18,6 +18,7 @@ from harness import (
     daemon,
     hold_until,
     joining,
+    on_term,
     sh,
     stand_in_gpus,
     wait_until,
@@ -100,7 +101,7 @@ def test_both_agents_write_the_same_hang_report(launch, port, tmp_path, coordina
 
 def test_old_agents_get_a_barrier_in_the_grace_period_from_a_new_daemon(launch, port):
     server = daemon(launch, port)
-    worker = sh(f"trap '{NATIVE[1]} host; exit' TERM; echo up; sleep 600 & wait")
+    worker = on_term(f"{NATIVE[1]} host")
     nodes = [launch(*joining(port, 2), *worker, program=PROGRAMS["old"]) for _ in range(2)]
     for node in nodes:
         node.wait_for_out("up")
