@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "lib/os/event_loop.h"
 #include "lib/os/net.h"
 #include "lib/rpc/client.h"
 #include "lib/rpc/runtime.h"
@@ -15,18 +16,28 @@ namespace ptlaunch {
 namespace {
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
-constexpr absl::Duration kSecondTryTimeout = absl::Milliseconds(250);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(2);
 
 bool IsReachable(const std::string& address) {
   return !IsLoopback(address) && !address.starts_with("fe80:");
 }
 
+// For an address that failed a moment ago, on a machine that is now known to be up. The kernel may
+// still be searching the local network for the machine. That search ends within a second, and its
+// failure fails any connection that waits for it. So such a failure is followed by a last try.
+absl::StatusOr<Fd> ConnectAgain(const HostPort& where) {
+  const absl::Duration deadline = MonotonicNow() + absl::Milliseconds(1250);
+  auto connection = Connect(where, deadline - MonotonicNow());
+  const absl::Duration left = deadline - MonotonicNow();
+  if (!absl::IsUnavailable(connection.status()) || left <= absl::ZeroDuration()) return connection;
+  return Connect(where, left);
+}
+
 // Connects to the first address in the list that answers.
 //
 // The coordinator may begin to listen while a node is partway through the list. The address that
 // the node reaches can become MASTER_ADDR, and must not depend on that moment. So once a later
-// address has answered, each earlier address gets a second, short try.
+// address has answered, the earlier addresses are tried again.
 absl::StatusOr<Fd> ConnectToAny(std::span<const std::string> addresses, int port) {
   absl::Status first_error;
   for (size_t i = 0; i < addresses.size(); ++i) {
@@ -34,7 +45,7 @@ absl::StatusOr<Fd> ConnectToAny(std::span<const std::string> addresses, int port
     first_error.Update(connection.status());
     if (!connection.ok()) continue;
     for (const std::string& earlier : addresses.first(i)) {
-      if (auto better = Connect({earlier, port}, kSecondTryTimeout); better.ok()) return better;
+      if (auto better = ConnectAgain({earlier, port}); better.ok()) return better;
     }
     return connection;
   }

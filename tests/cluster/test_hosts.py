@@ -1,6 +1,7 @@
 """Jobs on three hosts, over networks that are set up as badly as real ones."""
 
 import sys
+import time
 
 import pytest
 
@@ -154,6 +155,22 @@ def test_the_address_does_not_depend_on_when_the_coordinator_starts(hosts):
     worker = sh("echo $MASTER_ADDR")
     early = hosts.launch("node2", *static(PORT, 2, 1, "first"), *worker)
     wait_until(lambda: "10.77.0.99" in hosts.run("node2", "ss -Htn state syn-sent"))
+    late = hosts.launch("node1", *static(PORT, 2, 0, "first"), *worker)
+    assert [node.expect().out for node in (early, late)] == ["10.77.0.1\n"] * 2
+
+
+def test_the_address_does_not_depend_on_when_the_coordinators_machine_comes_up(hosts):
+    for host in ("node1", "node2"):
+        hosts.own_hosts_file(host, "10.77.0.1 first\nfd77::1 first\n")
+        hosts.run(host, f"ip addr add fd77::{host[-1]}/64 dev eth0 nodad")
+    hosts.run("node1", "ip addr del 10.77.0.1/24 dev eth0")
+    hosts.run("node2", "ip neigh flush all")
+    worker = sh("echo $MASTER_ADDR")
+    early = hosts.launch("node2", *static(PORT, 2, 1, "first"), *worker)
+    wait_until(lambda: "10.77.0.1" in hosts.run("node2", "ss -Htn state syn-sent"))
+    # The kernel asks the network for the address after 0, 1 and 2 s, and gives up after 3 s.
+    time.sleep(2.2)
+    hosts.run("node1", "ip addr add 10.77.0.1/24 dev eth0")
     late = hosts.launch("node1", *static(PORT, 2, 0, "first"), *worker)
     assert [node.expect().out for node in (early, late)] == ["10.77.0.1\n"] * 2
 
