@@ -142,7 +142,7 @@ void Agent::Start(const v1::Ticket& ticket) {
 
 void Agent::Finish(Ending ending) {
   exit_code_ = ending.cause ? ending.cause->exit_code() : 0;
-  flush_limit_.Begin(MonotonicNow(), ending.cause);
+  flush_limit_.Begin(MonotonicNow(), FlushLimit::OutcomeOf(ending.cause));
   output_.Finish(std::move(ending), [this] { loop_.Stop(); });
 }
 

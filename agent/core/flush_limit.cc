@@ -5,14 +5,19 @@
 
 namespace ptlaunch::agent {
 
-void FlushLimit::Begin(absl::Duration now, const std::optional<v1::Cause>& cause) {
-  began_ = true;
-  last_read_ = now;
-  if (cause && !is_interactive_) longest_pause_ = patience_;
-  const auto kind = cause ? cause->kind() : v1::Cause::KIND_UNSPECIFIED;
+FlushLimit::Outcome FlushLimit::OutcomeOf(const std::optional<v1::Cause>& cause) {
+  if (!cause) return Outcome::kSuccess;
+  const v1::Cause::Kind kind = cause->kind();
   const bool was_asked = kind == v1::Cause::STOP_REQUESTED || kind == v1::Cause::NODE_DRAINED ||
                          kind == v1::Cause::NODE_SIGNALLED;
-  Shorten(now, was_asked ? patience_ : absl::InfiniteDuration());
+  return was_asked ? Outcome::kStop : Outcome::kFailure;
+}
+
+void FlushLimit::Begin(absl::Duration now, Outcome outcome) {
+  began_ = true;
+  last_read_ = now;
+  if (outcome == Outcome::kFailure && !is_interactive_) longest_pause_ = patience_;
+  Shorten(now, outcome == Outcome::kStop ? patience_ : absl::InfiniteDuration());
 }
 
 void FlushLimit::Shorten(absl::Duration now, absl::Duration longest) {

@@ -9,7 +9,7 @@
 
 namespace ptlaunch::agent {
 
-// Decides how long an agent that has finished waits for the reader of its last output.
+// Decides how long a launcher that has finished waits for the reader of its last output.
 //
 //   after a success        for ever, as a plain process would
 //   after a failure        while the reader keeps reading, with pauses of up to `patience`;
@@ -17,11 +17,14 @@ namespace ptlaunch::agent {
 //   after a user's stop    for `patience` in all
 class FlushLimit {
  public:
+  enum class Outcome : uint8_t { kSuccess, kFailure, kStop };
+  // `cause` is unset after a success.
+  static Outcome OutcomeOf(const std::optional<v1::Cause>& cause);
+
   FlushLimit(absl::Duration patience, bool is_interactive)
       : patience_(patience), is_interactive_(is_interactive) {}
 
-  // `cause` is unset after a success.
-  void Begin(absl::Duration now, const std::optional<v1::Cause>& cause);
+  void Begin(absl::Duration now, Outcome outcome);
   // The flush may take at most `longest`, counted from now or from its beginning, whichever is
   // later.
   void Shorten(absl::Duration now, absl::Duration longest);

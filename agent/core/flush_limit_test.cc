@@ -10,7 +10,7 @@ using absl::Seconds;
 
 TEST(FlushLimit, AfterASuccessOnlyASignalEndsTheWait) {
   FlushLimit limit(Seconds(30), /*is_interactive=*/false);
-  limit.Begin(Seconds(0), std::nullopt);
+  limit.Begin(Seconds(0), FlushLimit::OutcomeOf(std::nullopt));
   EXPECT_FALSE(limit.IsOver(Seconds(9000), 0));
   limit.Shorten(Seconds(9000), Seconds(1));
   EXPECT_TRUE(limit.IsOver(Seconds(9001), 1));
@@ -19,7 +19,7 @@ TEST(FlushLimit, AfterASuccessOnlyASignalEndsTheWait) {
 TEST(FlushLimit, AfterAFailureASlowReaderIsServedAndAStalledOneIsNot) {
   FlushLimit limit(Seconds(30), /*is_interactive=*/false);
   EXPECT_FALSE(limit.IsOver(Seconds(100), 0));
-  limit.Begin(Seconds(100), HostWasLost());
+  limit.Begin(Seconds(100), FlushLimit::OutcomeOf(HostWasLost()));
   EXPECT_FALSE(limit.IsOver(Seconds(129), 1));
   EXPECT_FALSE(limit.IsOver(Seconds(158), 1));
   EXPECT_TRUE(limit.IsOver(Seconds(159), 1));
@@ -28,8 +28,8 @@ TEST(FlushLimit, AfterAFailureASlowReaderIsServedAndAStalledOneIsNot) {
 TEST(FlushLimit, NeitherASlowDiskNorAPersonCountsAsAStalledReader) {
   FlushLimit disk(Seconds(30), /*is_interactive=*/false);
   FlushLimit person(Seconds(30), /*is_interactive=*/true);
-  disk.Begin(Seconds(0), HostWasLost());
-  person.Begin(Seconds(0), HostWasLost());
+  disk.Begin(Seconds(0), FlushLimit::OutcomeOf(HostWasLost()));
+  person.Begin(Seconds(0), FlushLimit::OutcomeOf(HostWasLost()));
   for (const auto now : {Seconds(100), Seconds(200)}) {
     EXPECT_FALSE(disk.IsOver(now, std::nullopt));
     EXPECT_FALSE(person.IsOver(now, 0));
@@ -38,7 +38,7 @@ TEST(FlushLimit, NeitherASlowDiskNorAPersonCountsAsAStalledReader) {
 
 TEST(FlushLimit, AfterAStopEvenASlowReaderIsGivenUpOn) {
   FlushLimit limit(Seconds(30), /*is_interactive=*/false);
-  limit.Begin(Seconds(0), StopRequested());
+  limit.Begin(Seconds(0), FlushLimit::OutcomeOf(StopRequested()));
   EXPECT_FALSE(limit.IsOver(Seconds(29), 1));
   EXPECT_TRUE(limit.IsOver(Seconds(30), 2));
 }

@@ -130,7 +130,7 @@ class Supervisor {
             for (const Link& link : links_) Signal(link, SIGKILL);
           });
         },
-        [this](OvertakeReader&) { merger_.SetStopping(); },
+        [this](OvertakeReader& overtake) { merger_.SetStopping(overtake.on); },
         [this](Exit& exit) {
           exit_code_ = exit.code;
           exit.after_output ? merger_.Flush([this] { loop_.Stop(); }) : loop_.Stop();
@@ -147,15 +147,13 @@ class Supervisor {
 
   void WatchReader() {
     const agent::ConsoleWriter::Pulse reader = merger_.PulseOfReader();
-    const bool has_read = std::exchange(bytes_taken_, reader.bytes_taken) != reader.bytes_taken;
-    stall_ = has_read || !reader.has_unwritten ? absl::ZeroDuration() : stall_ + kPulseInterval;
-    if (stall_ <= job_.timeouts.grace + kPulseInterval) return;
-    ReaderStalled stalled;
+    if (!reader.has_unwritten) return;
+    ReaderIsBehind behind{.bytes_taken = reader.bytes_taken};
     for (int i = 0; i < std::ssize(links_); ++i) {
       if (links_[i].launch.is_login && std::ranges::any_of(links_[i].inputs, IsUnread))
-        stalled.deaf_logins.insert(i);
+        behind.deaf_logins.insert(i);
     }
-    Handle(stalled);
+    Handle(behind);
   }
 
   // Each pulse writes one byte.
@@ -267,8 +265,6 @@ class Supervisor {
   LineMerger merger_;
   std::vector<Link> links_;
   int exit_code_ = kExitLauncherFailed;
-  int64_t bytes_taken_ = 0;
-  absl::Duration stall_;
 
   ReadWatch signal_watch_;
   Timer pulse_;

@@ -1,6 +1,7 @@
 #include "launcher/remote/fan_out_core.h"
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,8 @@ namespace {
 // After the job's end, the other nodes get this long for their last output, and then for clean-up.
 constexpr absl::Duration kLinger = absl::Seconds(5);
 constexpr absl::Duration kCleanUp = absl::Seconds(5);
+// What a reader gets after a signal, or on top of the grace period.
+constexpr absl::Duration kLastWait = absl::Seconds(1);
 // Longer than ssh may take to connect, so that a machine that is down is not called slow first.
 constexpr absl::Duration kSlowLogin = absl::Seconds(10);
 // The exit code with which ssh reports a failure of its own.
@@ -26,7 +29,8 @@ bool FanOutCore::Link::straggling() const {
   return connecting() && waited >= kSlowLogin && !config.hosts_coordinator;
 }
 
-FanOutCore::FanOutCore(FanOutConfig config) : config_(std::move(config)) {
+FanOutCore::FanOutCore(FanOutConfig config)
+    : config_(std::move(config)), flush_limit_(config_.grace + kLastWait, config_.is_interactive) {
   for (LinkConfig& link : std::exchange(config_.links, {})) links_.push_back({std::move(link)});
 }
 
@@ -36,6 +40,7 @@ std::vector<Effect> FanOutCore::Handle(const Event& event) {
 }
 
 void FanOutCore::On(const Pulse&) {
+  now_ += kPulseInterval;
   effects_.emplace_back(SignalNodes{0});
   if (!exit_code_) WatchLogins();
   ConcludeIfNoNodeIsLeft();
@@ -49,7 +54,12 @@ void FanOutCore::On(const Signalled& signalled) {
   if (IsStarting())
     Fail(kExitSignalBase + signal,
          absl::StrCat("stopped: got ", SignalName(signal), " while the nodes were starting"));
-  if (!exit_code_) effects_.emplace_back(HangUpAfter{config_.grace + (2 * kLinger)});
+  flush_limit_.Shorten(now_, exit_code_ ? kLastWait : config_.grace + kLastWait);
+  if (exit_code_) {
+    effects_.emplace_back(GiveUpAfter{kCleanUp});
+  } else {
+    effects_.emplace_back(HangUpAfter{config_.grace + (2 * kLinger)});
+  }
 }
 
 void FanOutCore::On(const SpawnFailed& failed) {
@@ -106,22 +116,31 @@ void FanOutCore::On(const LinkEnded& ended) {
   StartMore();
 }
 
-// While the job runs, the reader sets the pace. After a success the reader gets all output, however
-// late, and so does a reader that may be the user's pager. A signal ends either wait.
-void FanOutCore::On(const ReaderStalled& stalled) {
+// While the job runs, the reader sets the pace. Once the job has ended, the launcher reads ahead,
+// because the job's exit code lies behind the output, and that code decides how long to wait.
+void FanOutCore::On(const ReaderIsBehind& behind) {
   bool all_have_ended = true;
   bool coordinator_has_ended = false;
   for (int i = 0; i < std::ssize(links_); ++i) {
     const Link& link = links_[i];
     const bool has_ended =
-        link.process > Process::kAlive || (link.answered && stalled.deaf_logins.contains(i));
+        link.process > Process::kAlive || (link.answered && behind.deaf_logins.contains(i));
     all_have_ended &= has_ended;
     coordinator_has_ended |= has_ended && link.config.hosts_coordinator;
   }
-  if (all_have_ended || coordinator_has_ended) effects_.emplace_back(OvertakeReader{});
-  const bool waits = !stop_signal_ && (exit_code_ == 0 || config_.is_interactive);
-  if (exit_code_ && !waits && std::ranges::none_of(links_, &Link::running))
-    effects_.emplace_back(Exit{*exit_code_});
+  effects_.emplace_back(OvertakeReader{all_have_ended || coordinator_has_ended});
+  if (!exit_code_ || std::ranges::any_of(links_, &Link::running)) return;
+  if (!flush_limit_.has_begun()) flush_limit_.Begin(now_, OutcomeOf(*exit_code_));
+  if (flush_limit_.IsOver(now_, behind.bytes_taken)) effects_.emplace_back(Exit{*exit_code_});
+}
+
+// The nodes report only a code. `ptlaunch stop` gives the code of SIGTERM.
+agent::FlushLimit::Outcome FanOutCore::OutcomeOf(int exit_code) const {
+  using enum agent::FlushLimit::Outcome;
+  if (exit_code == 0) return kSuccess;
+  const int signal = exit_code - kExitSignalBase;
+  return signal == SIGTERM || std::ranges::contains(config_.stop_signals, signal) ? kStop
+                                                                                  : kFailure;
 }
 
 void FanOutCore::On(const GiveUpDue&) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "agent/core/flush_limit.h"
 
 namespace ptlaunch::remote {
 
@@ -76,8 +77,10 @@ struct LinkEnded {
   // If ssh or srun itself could not be run, the reason.
   std::string start_error;
 };
-// Sent with each pulse once the reader of the output has taken nothing for the grace period.
-struct ReaderStalled {
+// Sent after each pulse at which some output waits for the reader.
+struct ReaderIsBehind {
+  // How much the reader has taken since the start.
+  int64_t bytes_taken = 0;
   // The logins that take no more input. That is how a node shows that it has ended, because its
   // last reports are stuck behind the output. srun also takes no input while its output is stuck.
   std::set<int> deaf_logins;
@@ -86,7 +89,7 @@ struct HangUpDue {};
 struct GiveUpDue {};
 using Event =
     std::variant<Begin, Pulse, Signalled, SpawnFailed, Greeted, NodeStarted, NodeReportedCode,
-                 LinkReaped, LinkEnded, ReaderStalled, HangUpDue, GiveUpDue>;
+                 LinkReaped, LinkEnded, ReaderIsBehind, HangUpDue, GiveUpDue>;
 
 // Effects.
 struct StartLink {
@@ -118,8 +121,10 @@ struct TerminateLink {
 struct KillLinks {
   bool after_output = false;
 };
-// Reads the links on without waiting for the reader; see ConsoleWriter::SetStopping().
-struct OvertakeReader {};
+// Whether to read the links on without waiting for the reader; see ConsoleWriter::SetStopping().
+struct OvertakeReader {
+  bool on = false;
+};
 struct Exit {
   int code = 0;
   bool after_output = false;
@@ -161,7 +166,7 @@ class FanOutCore {
   void On(const NodeReportedCode& reported);
   void On(const LinkReaped& reaped) { links_[reaped.link].process = Process::kReaped; }
   void On(const LinkEnded& ended);
-  void On(const ReaderStalled& stalled);
+  void On(const ReaderIsBehind& behind);
   void On(const HangUpDue&) { HangUp(); }
   void On(const GiveUpDue&);
 
@@ -176,9 +181,13 @@ class FanOutCore {
   void Conclude(const LinkEnded& last);
   void Fail(int code, const std::string& message);
   void HangUp();
+  agent::FlushLimit::Outcome OutcomeOf(int exit_code) const;
 
   FanOutConfig config_;
   std::vector<Link> links_;
+  agent::FlushLimit flush_limit_;
+  // Counted in pulses.
+  absl::Duration now_;
   int launched_ = 0;
   // Of the links whose nodes had started, the last to end.
   std::optional<LinkEnded> last_ended_;

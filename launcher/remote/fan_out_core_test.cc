@@ -1,6 +1,5 @@
 #include "launcher/remote/fan_out_core.h"
 
-#include <algorithm>
 #include <csignal>
 #include <map>
 #include <random>
@@ -110,31 +109,52 @@ TEST(FanOutCore, ALoginThatHangsDoesNotHideTheCodeOfAJobThatEndedEarly) {
   EXPECT_EQ(launcher.code, 3);
 }
 
-// Whether a launcher whose only node has ended with `code` gives up on a stalled reader.
-bool LeavesItsReader(int code, bool is_interactive, bool is_signalled) {
+struct Reading {
+  int code = 0;
+  int bytes_per_pulse = 0;
+  bool is_interactive = false;
+  bool is_signalled = false;
+};
+
+// The seconds for which a launcher waits for its reader after the job's end, up to a minute.
+int SecondsWaited(const Reading& reading) {
   FanOutConfig config = Launcher::Configure(1, 1, /*daemon=*/false, 1);
-  config.is_interactive = is_interactive;
+  config.grace = absl::Seconds(9);
+  config.is_interactive = reading.is_interactive;
   FanOutCore core(config);
   for (const Event& event :
-       std::vector<Event>{Begin{}, NodeStarted{0}, NodeReportedCode{0, code}, LinkReaped{0},
-                          LinkEnded{0, code}, HangUpDue{}, GiveUpDue{}})
+       std::vector<Event>{Begin{}, NodeStarted{0}, NodeReportedCode{0, reading.code}, LinkReaped{0},
+                          LinkEnded{0, reading.code}})
     core.Handle(event);
-  if (is_signalled) core.Handle(Signalled{SIGTERM});
-  return std::ranges::any_of(core.Handle(ReaderStalled{}), [code](const Effect& effect) {
-    const auto* exit = std::get_if<Exit>(&effect);
-    return exit != nullptr && exit->code == code && !exit->after_output;
-  });
+  if (reading.is_signalled) core.Handle(Signalled{SIGTERM});
+  for (int pulses = 0; pulses < 120; ++pulses) {
+    core.Handle(Pulse{});
+    for (const Effect& effect :
+         core.Handle(ReaderIsBehind{int64_t{pulses} * reading.bytes_per_pulse})) {
+      if (const auto* exit = std::get_if<Exit>(&effect)) {
+        EXPECT_EQ(exit->code, reading.code);
+        return pulses / 2;
+      }
+    }
+  }
+  return 60;
 }
 
-TEST(FanOutCore, AStalledReaderIsLeftAfterAFailureUnlessItMayBeAPager) {
-  EXPECT_TRUE(LeavesItsReader(3, /*is_interactive=*/false, /*is_signalled=*/false));
-  EXPECT_FALSE(LeavesItsReader(3, /*is_interactive=*/true, /*is_signalled=*/false));
-  EXPECT_FALSE(LeavesItsReader(0, /*is_interactive=*/false, /*is_signalled=*/false));
+TEST(FanOutCore, AfterAFailureOnlyAStalledReaderThatIsNoPagerIsLeft) {
+  EXPECT_EQ(SecondsWaited({.code = 3}), 10);
+  EXPECT_EQ(SecondsWaited({.code = 3, .bytes_per_pulse = 1}), 60);
+  EXPECT_EQ(SecondsWaited({.code = 3, .is_interactive = true}), 60);
+  EXPECT_EQ(SecondsWaited({.code = 0}), 60);
 }
 
-TEST(FanOutCore, ASignalEndsEveryWaitForAStalledReader) {
-  EXPECT_TRUE(LeavesItsReader(0, /*is_interactive=*/false, /*is_signalled=*/true));
-  EXPECT_TRUE(LeavesItsReader(3, /*is_interactive=*/true, /*is_signalled=*/true));
+TEST(FanOutCore, AStopOrASignalEndsTheWaitForEveryReader) {
+  for (const int pace : {0, 1}) {
+    for (const bool is_interactive : {false, true}) {
+      EXPECT_EQ(SecondsWaited({143, pace, is_interactive}), 10);
+      EXPECT_EQ(SecondsWaited({0, pace, is_interactive, /*is_signalled=*/true}), 1);
+      EXPECT_EQ(SecondsWaited({3, pace, is_interactive, /*is_signalled=*/true}), 1);
+    }
+  }
 }
 
 // Spares fail in every way and at any moment, while the members run to the job's end.

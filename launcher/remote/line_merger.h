@@ -30,7 +30,7 @@ class LineMerger {
   // The same, but `done` also waits until the reader has taken everything.
   void Flush(Task done);
   // These two take effect at once; see ConsoleWriter.
-  void SetStopping() { writers_.SetStopping(true); }
+  void SetStopping(bool stopping) { writers_.SetStopping(stopping); }
   agent::ConsoleWriter::Pulse PulseOfReader() const { return writers_.pulse(); }
 
  private:

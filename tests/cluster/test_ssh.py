@@ -1,5 +1,7 @@
 """Launches over a real sshd."""
 
+import os
+import pty
 import subprocess
 import time
 
@@ -131,18 +133,27 @@ def test_a_signal_ends_a_launch_that_succeeded_and_waits_for_its_reader(hosts, t
     job = hosts.launch("head", *flags, *sh("yes | head -c 60000"), stdout=subprocess.PIPE)
     wait_until((tmp_path / "report.json").exists)
     wait_until(lambda: "ssh" not in hosts.processes("head").values())
-    time.sleep(
-        11
-    )  # Until the launcher's timers for hanging up and for giving up have both run out.
+    # The launcher's timers for hanging up and for giving up take 5 s each.
+    time.sleep(11)
     hosts.signal("head", "ptlaunch", "TERM")
     job.expect().process.stdout.close()
 
 
-def test_stop_ends_a_launch_whose_reader_has_stalled(hosts, tmp_path):
+@pytest.mark.parametrize("bytes_per_read", [0, 100], ids=["stalled", "slow"])
+def test_stop_ends_a_launch_whose_reader_is_behind(hosts, tmp_path, bytes_per_read):
     flags = ["--hosts", "node[1-2]", "--shutdown-timeout", 1]
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     job = hosts.launch("head", *flags, *sh("yes & sleep 1; touch up$RANK; wait"), **streams)
     wait_until(lambda: len(list(tmp_path.glob("up?"))) == 2)
     hosts.launch("node1", "stop").expect()
+
+    def has_ended():
+        os.read(job.process.stdout.fileno(), bytes_per_read)
+        return job.process.poll() is not None
+
+    wait_until(has_ended)
     job.expect(143).process.stdout.close()
+    os.close(terminal)
+    os.close(keyboard)
     nothing_left(hosts)
