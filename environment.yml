@@ -8,7 +8,7 @@ dependencies:
   - pkg-config=0.29
   - patchelf=0.19
   - libgrpc=1.78 # Bazel's own package fixes this, and with it protobuf and Abseil.
-  - zlib=1.3 # For the header of Protocol Buffers' compressed streams.
+  - zlib=1.3
   - asio=1.36
   - cli11=2.7
   - nlohmann_json=3.12

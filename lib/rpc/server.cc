@@ -1,6 +1,5 @@
 #include "lib/rpc/server.h"
 
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/passive_listener.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
@@ -18,6 +17,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "lib/os/net.h"
+#include "lib/rpc/health.h"
 #include "lib/rpc/outbox.h"
 #include "lib/rpc/probation.h"
 #include "lib/rpc/request.h"
@@ -26,10 +26,6 @@
 
 namespace ptlaunch::rpc {
 namespace {
-
-constexpr int kMaxStateSize = 16 << 20;
-// A command is parsed before its token is checked, so a stranger's command must stay small.
-constexpr int kMaxUnpackedCommandSize = 16 << 10;
 
 // gRPC names a peer "ipv4:10.0.0.1:80" or "ipv6:%5B::1%5D:80".
 HostPort PeerOf(const grpc::CallbackServerContext& context) {
@@ -62,13 +58,6 @@ grpc::ByteBuffer Serialise(const SplitDirective& directive) {
         [](void* reference) { delete static_cast<SharedPart*>(reference); }, new SharedPart(part));
   }
   return {slices.data(), slices.size()};
-}
-
-void Answer(const google::protobuf::MessageLite& message, grpc::ByteBuffer& reply,
-            grpc::ServerUnaryReactor& reactor) {
-  const grpc::Slice slice(message.SerializeAsString());
-  grpc::ByteBuffer(&slice, 1).Swap(&reply);
-  reactor.Finish(grpc::Status::OK);
 }
 
 // The methods work on bytes, so that directives can share bytes and ParseRequest() can unpack.
@@ -109,26 +98,28 @@ class Server::Service final : public ServiceBase {
 
     void Flush() {
       if (const grpc::ByteBuffer* directive = outbox_.Take()) StartWrite(directive);
-      if (closing_ && outbox_.empty() && !std::exchange(finished_, true)) Finish(grpc::Status::OK);
+      if (closing_ && outbox_.empty() && !std::exchange(finished_, true)) Finish(status_);
     }
 
    private:
     void OnReadDone(bool ok) override {
       v1::AgentState state;
-      ok = ok && ParseRequest(incoming_, kMaxStateSize, state);
+      grpc::Status status = ok ? ParseRequest(incoming_, kMaxStateSize, state) : grpc::Status::OK;
       incoming_.Clear();
-      service_.loop_.Post([this, ok, state = std::move(state)]() mutable {
-        if (closing_) return;
-        if (!ok) {
-          Close();
-          service_.handlers_.on_closed(id_);
-          return;
-        }
-        service_.handlers_.on_state(id_, peer_.host, std::move(state));
-        if (closing_) return;
-        if (!std::exchange(is_node_, true)) service_.CountNodes(1);
-        StartRead(&incoming_);
-      });
+      service_.loop_.Post(
+          [this, ok, status = std::move(status), state = std::move(state)]() mutable {
+            if (closing_) return;
+            if (!ok || !status.ok()) {
+              status_ = std::move(status);
+              Close();
+              service_.handlers_.on_closed(id_);
+              return;
+            }
+            service_.handlers_.on_state(id_, peer_.host, std::move(state));
+            if (closing_) return;
+            if (!std::exchange(is_node_, true)) service_.CountNodes(1);
+            StartRead(&incoming_);
+          });
     }
 
     void OnWriteDone(bool) override {
@@ -150,6 +141,7 @@ class Server::Service final : public ServiceBase {
     Outbox<grpc::ByteBuffer> outbox_;
     // The coordinator has taken a state from this stream.
     bool is_node_ = false;
+    grpc::Status status_;
     bool closing_ = false;
     bool finished_ = false;
   };
@@ -160,9 +152,9 @@ class Server::Service final : public ServiceBase {
         handlers_(std::move(handlers)),
         probation_(loop) {
     constexpr int kIdleMillis = 60'000;
-    grpc::EnableDefaultHealthCheckService(options_.health_checks);
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
+    if (options_.health_checks) builder.RegisterCallbackGenericService(&health_);
     builder.SetMaxReceiveMessageSize(kMaxStateSize);
     CountNodes(0);
     builder.SetResourceQuota(quota_);
@@ -201,7 +193,8 @@ class Server::Service final : public ServiceBase {
     identity.set_coordinator_id(options_.coordinator_id);
     identity.set_job_id(options_.job_id);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    Answer(identity, *reply, *reactor);
+    *reply = ToBytes(identity);
+    reactor->Finish(grpc::Status::OK);
     return reactor;
   }
 
@@ -210,9 +203,8 @@ class Server::Service final : public ServiceBase {
                                     grpc::ByteBuffer* reply) override {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     v1::ControlRequest request;
-    if (!ParseRequest(*bytes, kMaxUnpackedCommandSize, request)) {
-      reactor->Finish(
-          {grpc::StatusCode::INVALID_ARGUMENT, "the command is malformed or too large"});
+    if (const grpc::Status status = ParseRequest(*bytes, kMaxCommandSize, request); !status.ok()) {
+      reactor->Finish(status);
       return reactor;
     }
     loop_.Post([this, reactor, reply, request = std::move(request), tokens = TokensOf(*context),
@@ -228,7 +220,8 @@ class Server::Service final : public ServiceBase {
   void Reply(CallId id, const v1::ControlReply& reply) {
     if (!reply.error().empty()) last_refused_ = id;
     const auto [reactor, bytes] = calls_.extract(id).mapped();
-    Answer(reply, *bytes, *reactor);
+    *bytes = ToBytes(reply);
+    reactor->Finish(grpc::Status::OK);
   }
 
  private:
@@ -263,6 +256,7 @@ class Server::Service final : public ServiceBase {
   CallId last_refused_{};
   Handlers handlers_;
   Probation probation_;
+  HealthService health_;
   grpc::ResourceQuota quota_;
   int nodes_ = 0;
   int most_nodes_ = 0;

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -73,37 +74,66 @@ def test_node_0_can_be_lost(launch, port, tmp_path):
     server.stop(0)
 
 
-def call(port, method, message, encoding=None):
-    """Makes one gRPC call as another program would, and returns the reply's message, if any."""
-    headers = ["content-type: application/grpc", "te: trailers"]
-    if encoding:
-        headers.append(f"grpc-encoding: {encoding}")
-        message = {"gzip": gzip, "deflate": zlib}[encoding].compress(message)
+PACK = {"identity": bytes, "gzip": gzip.compress, "deflate": zlib.compress}
+OK, NOT_FOUND, TOO_LARGE, MALFORMED = 0, 5, 8, 13
+
+
+def curl(port, method, encoding):
+    """A command that makes a gRPC call as another program would."""
+    headers = ["content-type: application/grpc", "te: trailers", f"grpc-encoding: {encoding}"]
     # With --disable, curl reads no ~/.curlrc.
-    command = [Path(sys.executable).with_name("curl"), "--disable", "-s", "--noproxy", "*"]
+    command = [Path(sys.executable).with_name("curl"), "--disable", "-sN", "--noproxy", "*"]
     command += ["--http2-prior-knowledge", "--data-binary", "@-", *(f"-H{h}" for h in headers)]
-    command.append(f"http://127.0.0.1:{port}/{method}")
-    request = struct.pack(">?I", bool(encoding), len(message)) + message
-    return subprocess.run(command, input=request, capture_output=True, check=False).stdout[5:]
+    return [*command, f"http://127.0.0.1:{port}/{method}"]
 
 
-def test_it_answers_grpc_health_checks(launch, port):
+def call(port, method, message, encoding, cut=0):
+    """Returns a call's status and reply. The last `cut` bytes of the packed message are left out."""
+    command = [*curl(port, method, encoding), "--dump-header", "/dev/stderr"]
+    packed = PACK[encoding](message)[: -cut or None]
+    request = struct.pack(">?I", encoding != "identity", len(packed)) + packed
+    done = subprocess.run(command, input=request, capture_output=True, check=False)
+    return int(re.search(rb"grpc-status: (\d+)", done.stderr)[1]), done.stdout[5:]
+
+
+@pytest.mark.parametrize("encoding", PACK)
+def test_it_answers_grpc_health_checks(launch, port, encoding):
     server = daemon(launch, port)
-    assert call(port, "grpc.health.v1.Health/Check", b"") == b"\x08\x01"  # SERVING
+    check, serving = "grpc.health.v1.Health/Check", b"\x08\x01"
+    assert call(port, check, b"", encoding) == (OK, serving)
+    assert call(port, check, b"\x0a\x05other", encoding) == (NOT_FOUND, b"")
     server.stop(0)
 
 
-@pytest.mark.parametrize("encoding", ["gzip", "deflate"])
-def test_a_compressed_command_is_read_up_to_its_limit(launch, port, encoding):
-    def status_of(job_id):
-        size = bytes([len(job_id) & 127 | 128, len(job_id) >> 7 & 127 | 128, len(job_id) >> 14])
-        return call(port, "ptlaunch.v1.Coordinator/Control", b"\x12" + size + job_id, encoding)
+def test_a_health_watch_answers_and_stays_open(launch, port):
+    server = daemon(launch, port)
+    command = [*curl(port, "grpc.health.v1.Health/Watch", "identity"), "--max-time", "3"]
+    watch = subprocess.run(command, input=bytes(5), capture_output=True, check=False)
+    timed_out = 28
+    assert (watch.returncode, watch.stdout[5:]) == (timed_out, b"\x08\x01")
+    server.stop(0)
+
+
+@pytest.mark.parametrize("encoding", PACK)
+def test_a_request_is_read_only_if_it_is_whole_and_within_its_limit(launch, port, encoding):
+    def field(tag, size):
+        """A field of bytes that takes `size` bytes in all, with five for its tag and length."""
+        length = [(size - 5) >> shift & 127 | (shift < 21) << 7 for shift in (0, 7, 14, 21)]
+        return bytes([tag, *length]) + b"x" * (size - 5)
+
+    def send(method, message, cut=0):
+        return call(port, f"ptlaunch.v1.Coordinator/{method}", message, encoding, cut)
 
     server = daemon(launch, port)
-    assert b"no such job" in status_of(b"absent")
-    assert status_of(b"x" * ((16 << 10) - 4)) != b""
-    assert status_of(b"x" * ((16 << 10) - 3)) == b""
-    assert call(port, "ptlaunch.v1.Coordinator/Identify", b"", encoding) != b""
+    job_id = 0x12
+    status, reply = send("Control", field(job_id, 16 << 10))
+    assert (status, b"no such job" in reply) == (OK, True)
+    assert send("Control", field(job_id, (16 << 10) + 1)) == (TOO_LARGE, b"")
+    for method in ("Control", "Attend"):
+        assert send(method, field(job_id, 20), cut=1) == (MALFORMED, b"")
+    if encoding != "identity":
+        assert send("Attend", field(job_id, (16 << 20) + 1)) == (TOO_LARGE, b"")
+    assert send("Identify", b"")[0] == OK
     server.stop(0)
 
 

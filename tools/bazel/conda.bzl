@@ -29,8 +29,9 @@ _LIBRARIES = {
     "httplib": (["httplib.h"], [], ["-pthread"], []),
     "hwloc": (["hwloc", "hwloc.h"], [], ["-lhwloc"], []),
     "json": (["nlohmann"], [], [], []),
-    "protobuf": (["google", "utf8_range.h", "utf8_validity.h", "zconf.h", "zlib.h"], ["protobuf"], [], ["absl"]),
+    "protobuf": (["google", "utf8_range.h", "utf8_validity.h"], ["protobuf"], [], ["absl"]),
     "yaml": (["yaml-cpp"], [], ["-lyaml-cpp"], []),
+    "zlib": (["zconf.h", "zlib.h"], [], ["-lz"], []),
 }
 
 _LIBRARY = """
