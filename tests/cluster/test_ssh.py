@@ -139,7 +139,7 @@ def test_a_signal_ends_a_launch_that_succeeded_and_waits_for_its_reader(hosts, t
     job.expect().process.stdout.close()
 
 
-@pytest.mark.parametrize("bytes_per_read", [0, 100], ids=["stalled", "slow"])
+@pytest.mark.parametrize("bytes_per_read", [0, 50], ids=["stalled", "slow"])
 def test_stop_ends_a_launch_whose_reader_is_behind(hosts, tmp_path, bytes_per_read):
     flags = ["--hosts", "node[1-2]", "--shutdown-timeout", 1]
     keyboard, terminal = pty.openpty()
@@ -147,12 +147,14 @@ def test_stop_ends_a_launch_whose_reader_is_behind(hosts, tmp_path, bytes_per_re
     job = hosts.launch("head", *flags, *sh("yes & sleep 1; touch up$RANK; wait"), **streams)
     wait_until(lambda: len(list(tmp_path.glob("up?"))) == 2)
     hosts.launch("node1", "stop").expect()
+    taken = bytearray()
 
     def has_ended():
-        os.read(job.process.stdout.fileno(), bytes_per_read)
+        taken.extend(os.read(job.process.stdout.fileno(), bytes_per_read))
         return job.process.poll() is not None
 
     wait_until(has_ended)
+    assert len(taken) < 256 << 10, "the launcher waited until its backlog had been read"
     job.expect(143).process.stdout.close()
     os.close(terminal)
     os.close(keyboard)
