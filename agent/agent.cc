@@ -14,7 +14,7 @@
 namespace ptlaunch::agent {
 
 Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFolder& logs,
-             KeeperLink keeper, Link link)
+             KeeperLink keeper, std::optional<DeviceWatcher> watcher, Link link)
     : loop_(loop),
       job_(job),
       link_(std::move(link)),
@@ -28,6 +28,8 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
       doorway_(loop, {.seats = std::min(512 + job.most_ranks(), OpenFileLimit() / 3),
                       .patience = absl::Seconds(60)}),
       store_(loop, job, doorway_, [this](const absl::Status& status) { GiveUp(status); }),
+      hooks_(loop, job, reaper_, [this](std::string text) { output_.Say(std::move(text)); }),
+      quiet_(job.logging.quiet),
       flush_limit_(job.timeouts.grace + absl::Seconds(1), isatty(STDIN_FILENO) == 1),
       tick_(loop, [this] { OnTick(); }),
       signals_(loop, std::move(keeper), job.in_slurm_step,
@@ -39,6 +41,33 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
                       Handle(KeeperDied{});
                     }}) {
   tick_.Start(absl::ZeroDuration());
+  if (watcher) {
+    reaper_.AddHelper(watcher->pid);
+    devices_.emplace(
+        loop, job, std::move(watcher->socket), [this](Event event) { Post(std::move(event)); },
+        [this](std::string text) { output_.Say(std::move(text)); });
+  }
+  if (job.care.health_check.empty()) return;
+  Post(Disconnected{"this node's --health-check is still running"});
+  Check(CheckHealth::kCommand);
+}
+
+void Agent::Check(CheckHealth check) {
+  if (check == CheckHealth::kDevices) return devices_->Ask();
+  health_check_.reset();
+  if (check == CheckHealth::kCancelCommand) return;
+  const Care& care = job_.care;
+  health_check_.emplace(
+      loop_, reaper_,
+      ShellCommand::Options{
+          .text = care.health_check, .environment = job_.environment, .limit = care.health_timeout},
+      [this](const ShellCommand::Result& result) {
+        const std::string finding =
+            absl::StrCat("the health check of ", job_.hostname, " ", result.problem);
+        if (!result.has_run) output_.Say("warning: " + Printable(finding));
+        Handle(CommandChecked{result.has_run && !result.problem.empty() ? finding : ""});
+        if (link_.on_checked) std::exchange(link_.on_checked, nullptr)();
+      });
 }
 
 void Agent::Post(Event event) {
@@ -76,10 +105,12 @@ void Agent::Handle(const Event& event) {
       [this](CollectStacks& collect) {
         workers_ ? workers_->CollectStacks(collect.survey) : Post(StacksCollected{collect.survey});
       },
+      [this](CheckHealth& check) { Check(check); },
+      [this](JobEvent& happened) { hooks_.Run(happened); },
       [this](Say& say) {
         const bool hidden = say.scope == Say::Scope::kVerbose
                                 ? !job_.logging.verbose
-                                : say.scope == Say::Scope::kJob && job_.logging.quiet;
+                                : say.scope == Say::Scope::kJob && quiet_;
         if (!hidden) output_.Say(std::move(say.text));
       },
       [this](Exit& exit) { Finish(std::move(exit)); },
@@ -142,8 +173,12 @@ void Agent::Start(const v1::Ticket& ticket) {
 
 void Agent::Finish(Ending ending) {
   exit_code_ = ending.cause ? ending.cause->exit_code() : 0;
-  flush_limit_.Begin(MonotonicNow(), FlushLimit::OutcomeOf(ending.cause));
-  output_.Finish(std::move(ending), [this] { loop_.Stop(); });
+  link_.on_ending(ending);
+  health_check_.reset();
+  hooks_.Finish([this, ending = std::move(ending)]() mutable {
+    flush_limit_.Begin(MonotonicNow(), FlushLimit::OutcomeOf(ending.cause));
+    output_.Finish(std::move(ending), [this] { loop_.Stop(); });
+  });
 }
 
 }  // namespace ptlaunch::agent

@@ -10,6 +10,8 @@
 #include "agent/core/flush_limit.h"
 #include "agent/logs/log_folder.h"
 #include "agent/logs/output.h"
+#include "agent/process/device_watch.h"
+#include "agent/process/hooks.h"
 #include "agent/process/keeper.h"
 #include "agent/process/signal_inbox.h"
 #include "agent/process/workers.h"
@@ -30,10 +32,14 @@ class Agent {
     std::function<void()> redial;
     // The network interface that gloo must be told to use for this ticket, if any.
     std::function<std::string(const v1::Ticket&)> gloo_interface;
+    // The node has run its first --health-check, and may join.
+    std::function<void()> on_checked;
+    // The node's part in the job has ended.
+    std::function<void(const Ending&)> on_ending;
   };
 
   Agent(EventLoop& loop, const Job& job, const Config& config, const LogFolder& logs,
-        KeeperLink keeper, Link link);
+        KeeperLink keeper, std::optional<DeviceWatcher> watcher, Link link);
 
   // May be called from any thread.
   void Post(Event event);
@@ -44,6 +50,10 @@ class Agent {
 
   // Where callers of the coordinator's and the store's ports wait until they speak.
   Doorway& doorway() { return doorway_; }
+  const AgentCore& core() const { return core_; }
+  Reaper& reaper() { return reaper_; }
+  // Where the nodes' outputs are merged, only one node prints what all nodes have to say.
+  void SetQuiet(bool quiet) { quiet_ = quiet; }
   Output& output() { return output_; }
   StoreHost& store() { return store_; }
   int exit_code() const { return exit_code_; }
@@ -53,6 +63,7 @@ class Agent {
   void OnSignal(int signal, bool workers_have_it);
   void OpenStore(const v1::Directive::OpenStore& request);
   void Start(const v1::Ticket& ticket);
+  void Check(CheckHealth check);
   void Finish(Ending ending);
   void OnTick();
 
@@ -67,6 +78,10 @@ class Agent {
   Doorway doorway_;
   StoreHost store_;
   std::shared_ptr<Workers> workers_;
+  std::optional<DeviceWatch> devices_;
+  std::optional<ShellCommand> health_check_;
+  Hooks hooks_;
+  bool quiet_;
   int exit_code_ = 0;
   FlushLimit flush_limit_;
   Timer tick_;

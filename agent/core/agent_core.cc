@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "agent/core/epilogue.h"
+#include "agent/core/outage.h"
 #include "lib/failure/cause.h"
 #include "lib/job/capabilities.h"
 #include "lib/os/signals.h"
@@ -30,8 +32,11 @@ constexpr int kMostNodesForFreshFigures = 64;
 
 AgentCore::AgentCore(Config config)
     : config_(std::move(config)),
+      coordinator_place_(config_.endpoint),
       arrivals_(config_.node.nproc()),
-      waiting_(Waiting(absl::ZeroDuration(), config_)) {
+      waiting_(Waiting(absl::ZeroDuration(), config_)),
+      chronicle_(config_),
+      checkup_(config_) {
   *state_.mutable_settings() = config_.settings;
   *state_.mutable_node() = config_.node;
   state_.mutable_node()->set_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.lease));
@@ -39,6 +44,13 @@ AgentCore::AgentCore(Config config)
   policy.set_last_call_ms(absl::ToInt64Milliseconds(config_.timeouts.last_call));
   policy.set_last_lease_ms(absl::ToInt64Milliseconds(config_.timeouts.last_lease));
   policy.set_backoff_ms(absl::ToInt64Milliseconds(config_.timeouts.backoff));
+  policy.set_evict_after(config_.care.evict_after);
+  policy.set_crash_loop(config_.care.crash_loop);
+}
+
+const v1::Ticket& AgentCore::newest_ticket() const {
+  return state_.spare_of().generation() > state_.ticket().generation() ? state_.spare_of()
+                                                                       : state_.ticket();
 }
 
 AgentCore::Phase AgentCore::phase() const {
@@ -54,6 +66,7 @@ std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
   if (!term_hold_.Keep(clock_.now(), event)) std::visit(on, event);
   for (const Event& released : term_hold_.Release(clock_.now())) std::visit(on, released);
   UpdateActivity();
+  UpdateHealth();
   if (link_.phase() != CoordinatorLink::Phase::kDown && std::exchange(must_send_, false))
     SendState();
   if (!busy() && departure_.IsDue(clock_.now(), config_, link_)) Exit();
@@ -64,6 +77,9 @@ void AgentCore::SendState() {
   state_.set_sequence(state_.sequence() + 1);
   v1::AgentState state = state_;
   if (generation_) generation_->CopyTo(now(), state, /*with_answered=*/!link_.up());
+  // The coordinator waits for a busy node, and so gets the check's result before it decides.
+  if (checkup_.is_pending()) state.set_busy(true);
+  chronicle_.CopyTo(state, /*link_is_new=*/!link_.up());
   if (state.shows_work()) state.set_sent_us(absl::ToInt64Microseconds(clock_.monotonic()));
   arrivals_.MoveTo(clock_.monotonic(), state);
   has_figures_ = false;
@@ -91,7 +107,40 @@ void AgentCore::UpdateActivity() {
   state_.set_activity(activity);
 }
 
+void AgentCore::UpdateHealth() {
+  must_send_ |= std::exchange(was_checking_, checkup_.is_pending()) != checkup_.is_pending();
+  const v1::Health health = checkup_.health();
+  const v1::Health& known = state_.health();
+  if (health.grade() == known.grade() && health.finding() == known.finding()) return;
+  if (health.grade() != v1::Health::SOUND && health.finding() != known.finding())
+    effects_.emplace_back(Say{"warning: " + Printable(health.finding())});
+  must_send_ = true;
+  state_.clear_health();
+  if (health.grade() != v1::Health::SOUND) *state_.mutable_health() = health;
+}
+
+void AgentCore::Check(const std::vector<CheckHealth>& checks) {
+  effects_.insert(effects_.end(), checks.begin(), checks.end());
+}
+
+void AgentCore::On(const DevicesChecked& checked) { checkup_.Take(checked); }
+
+void AgentCore::On(const CommandChecked& checked) { checkup_.Take(now(), checked); }
+
+void AgentCore::On(const ReplacementAsked& asked) {
+  if (!busy()) return;
+  const std::string reason =
+      generation_->is_check()
+          ? asked.reason
+          : absl::StrCat("rank ", asked.rank, " asked that ", config_.node.hostname(),
+                         " be replaced", asked.reason.empty() ? "" : ": ", asked.reason);
+  if (!generation_->AskForReplacement(reason)) return;
+  must_send_ = true;
+  if (!generation_->is_check()) effects_.emplace_back(Say{Printable(reason)});
+}
+
 void AgentCore::On(const Tick&) {
+  Check(checkup_.OnTick(now(), phase() == Phase::kWaiting && waiting_->unlimited() && !busy()));
   if (busy()) WatchGracePeriod();
   if (busy() && generation_->HoldIsOver(now())) StopWorkersOnce();
   const bool hurries = has_figures_ && state_.ticket().node_count() <= kMostNodesForFreshFigures &&
@@ -103,14 +152,15 @@ void AgentCore::On(const Tick&) {
   }
   if (phase() == Phase::kLeaving) return;
   // A spare follows the members' rules for a lost coordinator, so that it does not outlast its job.
-  const bool is_in_a_run =
-      phase() == Phase::kInGeneration || state_.has_ticket() || state_.has_spare_of();
+  const bool is_in_a_run = phase() == Phase::kInGeneration || state_.has_ticket() ||
+                           state_.has_spare_of() || (config_.is_closed && was_admitted_);
   if (!link_.up() && is_in_a_run) return WatchAbsentCoordinator();
   if (phase() == Phase::kWaiting) WatchWait();
 }
 
 void AgentCore::On(const Connected& connected) {
-  link_.Opened(now(), connected.in_process);
+  link_.Opened(now(), connected);
+  dialled_place_ = connected.place.empty() ? config_.endpoint : connected.place;
   *state_.mutable_route() = connected.route;
   arrivals_.ForgetClock();
   Ping();
@@ -122,6 +172,8 @@ void AgentCore::On(const Disconnected& disconnected) {
 }
 
 void AgentCore::On(const v1::Directive& directive) {
+  // The Connector follows this order, and to the agent the coordinator is still away.
+  if (directive.has_moved()) return;
   link_.Heard(now());
   state_.set_ping(false);
   TakeRequests(directive);
@@ -150,9 +202,11 @@ void AgentCore::On(const v1::Directive& directive) {
         cause.set_summary(
             absl::StrCat("cannot join the job at ", config_.endpoint, ": ", cause.summary()));
       }
+      lost_coordinator_ = chronicle_.may_fail_over() || cause.summary() == HostWasLost().summary();
       Leave(cause, absl::ZeroDuration());
       return RefuseCalls("the coordinator has turned this node away");
     }
+    case v1::Directive::kMoved:
     case v1::Directive::ORDER_NOT_SET:
       return;
   }
@@ -163,13 +217,16 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
   must_send_ |= directive.probe();
   coordinator_inquires_ = Can(directive, v1::INQUIRIES);
   if (directive.has_clock()) arrivals_.Measure(clock_.monotonic(), directive.clock());
-  if (const v1::Generation& ended = directive.ended();
-      ended.generation() > last_restart_said_ && phase() != Phase::kLeaving) {
-    last_restart_said_ = ended.generation();
-    history_.Record(ended);
-    effects_.emplace_back(
-        Say{DescribeRestart(ended, config_.settings.max_restarts()), Say::Scope::kJob});
+  if (directive.capabilities() != 0) {
+    was_admitted_ = true;
+    coordinator_place_ = dialled_place_;
   }
+  const Chronicle::Role role{
+      .tells_of_restart = link_.in_process() ||
+                          (generation_ && directive.ended().generation() == generation_number()),
+      .is_leaving = phase() == Phase::kLeaving,
+      .has_verdict = departure_.has_verdict()};
+  std::ranges::move(chronicle_.Take(directive, role), std::back_inserter(effects_));
   if (generation_ && generation_->number() ==
                          std::max(directive.run().generation(), directive.stop().generation())) {
     for (const v1::Answer& answer : directive.answers()) {
@@ -188,9 +245,18 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
     last_survey_ = directive.survey();
     if (last_survey_ != 0) effects_.emplace_back(CollectStacks{last_survey_});
   }
-  if (directive.drain() && phase() != Phase::kLeaving)
-    Leave(NodeCause(Cause::NODE_DRAINED, "", " was drained"),
-          config_.timeouts.grace + kReleasePatience);
+  if (phase() == Phase::kLeaving) return;
+  const absl::Duration patience = config_.timeouts.grace + kReleasePatience;
+  if (directive.drain()) {
+    return Leave(directive.has_dismissal() ? directive.dismissal()
+                                           : NodeCause(Cause::NODE_DRAINED, "", " was drained"),
+                 patience);
+  }
+  // A coordinator of the first release knows nothing of health, and would give this node ranks.
+  const bool has_place = directive.has_run() || directive.has_open_store() || directive.has_wait();
+  if (state_.health().grade() == v1::Health::UNFIT && has_place &&
+      !Can(directive, v1::HOST_RECORDS) && !link_.in_process())
+    Leave(NodeEvicted(config_.node.hostname(), state_.health().finding()), patience);
 }
 
 void AgentCore::Wait(const v1::Directive::Wait& wait) {
@@ -204,9 +270,9 @@ void AgentCore::Wait(const v1::Directive::Wait& wait) {
 
 void AgentCore::Run(const v1::Ticket& ticket) {
   if (ticket.generation() <= generation_number() || busy() || phase() == Phase::kLeaving) return;
-  EnterGeneration(ticket.generation(), config_.node.nproc());
+  EnterGeneration(ticket.generation(), config_.node.nproc(), ticket.checks_pairs());
   *state_.mutable_ticket() = ticket;
-  history_.Record(StartOf(ticket));
+  chronicle_.history().Record(StartOf(ticket));
   effects_.emplace_back(Say{
       absl::StrCat("generation ", ticket.generation(), " starts: node rank ", ticket.node_rank(),
                    " of ", ticket.node_count(), " runs ranks ", ticket.base_rank(), " to ",
@@ -235,6 +301,9 @@ void AgentCore::Stop(const v1::Directive& directive) {
                               Say::Scope::kVerbose});
   }
   generation_->SetStopCause(stop.cause());
+  const Cause::Kind kind = stop.cause().kind();
+  if (!IsFree(stop.cause()) && kind != Cause::STOP_REQUESTED && kind != Cause::NODE_SIGNALLED)
+    Check(checkup_.OnFailure(/*is_own=*/false));
   stop.hold() ? generation_->Hold(now(), kLongestOrderedHold) : StopWorkersOnce();
   if (stop.left_behind()) {
     RefuseCalls("the job has gone on without this node");
@@ -246,21 +315,23 @@ void AgentCore::Stop(const v1::Directive& directive) {
 void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
   if (departure_.has_verdict()) return;
   departure_.TakeVerdict(now(), verdict, link_);
-  for (const v1::Generation& entry : verdict.history()) history_.Record(entry);
+  for (const v1::Generation& entry : verdict.history()) chronicle_.history().Record(entry);
   // Every node sends the verdict back, so the copy leaves out whatever grows with the job.
   v1::Verdict& copy = *state_.mutable_verdict();
   if (verdict.has_cause()) *copy.mutable_cause() = verdict.cause();
   if (verdict.cause().evidence().has_diagnosis()) copy.mutable_cause()->clear_evidence();
   must_send_ = true;
+  Check(checkup_.Interrupt());
   StopWorkersOnce();
   RefuseCalls("the job has finished");
   if (!state_.has_ticket() && !verdict.has_cause())
     effects_.emplace_back(Say{"the job has finished without this spare, which ran no worker"});
 }
 
-void AgentCore::EnterGeneration(int64_t number, int nproc) {
+void AgentCore::EnterGeneration(int64_t number, int nproc, bool is_check) {
+  Check(checkup_.Interrupt());
   const auto learnt = generation_ ? generation_->progress().gaps() : Progress::LongestGaps();
-  generation_.emplace(now(), number, nproc, learnt);
+  generation_.emplace(now(), number, nproc, learnt, is_check);
   arrivals_.Clear();
   waiting_.reset();
   state_.clear_spare_of();
@@ -290,6 +361,8 @@ void AgentCore::On(const WorkerExited& exited) {
 
 void AgentCore::On(const WorkersGone& gone) {
   generation_->TakeEnd(gone);
+  const bool is_last = state_.ticket().restarts_used() >= config_.settings.max_restarts();
+  if (phase() != Phase::kLeaving) Check(checkup_.OnWorkersGone(now(), is_last));
   must_send_ = true;
 }
 
@@ -419,53 +492,34 @@ void AgentCore::WatchWait() {
   }
 }
 
-// The agent keeps its workers while it waits for the coordinator to come back or to be replaced. It
-// gives up early if the job would need a restart, and may not have one.
 void AgentCore::WatchAbsentCoordinator() {
-  const Timeouts& timeouts = config_.timeouts;
-  const absl::Duration away = link_.SinceUp(now());
-  if (away < timeouts.redial) return;
-  const bool has_daemon = config_.uses_daemon;
-  const bool is_member = phase() == Phase::kInGeneration;
-  const bool was_stopped = is_member && generation_->stop_cause();
-  const std::optional<Cause> failure = is_member ? generation_->KnownFailure() : std::nullopt;
-  // A daemon gets a lease to come back, so that all nodes get the same verdict from it. A refused
-  // connection shows that an embedded coordinator has died, and with it its node's workers.
-  const bool needs_restart =
-      has_daemon
-          ? failure && failure->kind() != Cause::NODE_SIGNALLED && away >= timeouts.lease
-          : link_.problem().refused || was_stopped || (is_member && generation_->has_failure());
-  const bool may_restart =
-      !(was_stopped && generation_->stop_cause()->no_restart()) &&
-      std::max(state_.ticket().restarts_used(), state_.spare_of().restarts_used()) <
-          config_.settings.max_restarts();
-  const bool timed_out = away >= timeouts.coordinator_away;
-  if ((may_restart || !needs_restart) && !timed_out) {
-    if (!link_.ShouldTellOfOutage()) return;
-    effects_.emplace_back(Say{Printable(absl::StrCat(
-        "lost contact with the coordinator at ", config_.endpoint, " (", link_.problem().reason,
-        "); waiting up to ", InSeconds(timeouts.coordinator_away), " for it"))});
-    return;
+  if (link_.SinceUp(now()) < config_.timeouts.redial) return;
+  const Outage outage{.config = config_,
+                      .link = link_,
+                      .place = coordinator_place_,
+                      .generation = phase() == Phase::kInGeneration ? &*generation_ : nullptr,
+                      .restarts_used = newest_ticket().restarts_used(),
+                      .may_fail_over = chronicle_.may_fail_over(),
+                      .successor_needs_proof = chronicle_.successor_needs_proof()};
+  if (const std::optional<Cause> cause = outage.CauseToLeave(now())) {
+    lost_coordinator_ = true;
+    Leave(*cause, absl::ZeroDuration());
+    RefuseCalls("the coordinator was lost");
+  } else if (link_.ShouldTellOfOutage()) {
+    effects_.emplace_back(Say{outage.Notice()});
   }
-  const Cause lost = MakeCause(
-      Cause::NODE_LOST,
-      absl::StrCat(
-          has_daemon ? "" : "the node that hosts ", "the coordinator at ", config_.endpoint,
-          " was lost",
-          timed_out ? " and did not come back within " + InSeconds(timeouts.coordinator_away) : "",
-          ": ", link_.problem().reason));
-  // A failure that the coordinator never confirmed may be a mere result of the hosting node's
-  // death.
-  Leave(was_stopped || (has_daemon && needs_restart) ? failure.value_or(lost) : lost,
-        absl::ZeroDuration());
-  RefuseCalls("the coordinator was lost");
 }
 
 void AgentCore::Fail(const Cause& cause) {
   must_send_ |= generation_->Fail(cause);
+  if (!IsFree(cause)) Check(checkup_.OnFailure(/*is_own=*/true));
   // The culprit may be one of the other workers, and a signal would destroy the evidence.
-  const bool is_victim = cause.symptom() != v1::NO_SYMPTOM && !cause.no_restart();
-  is_victim&& coordinator_inquires_ ? generation_->Hold(now(), kLongestOwnHold) : StopWorkersOnce();
+  const bool is_victim = cause.symptom() != v1::NO_SYMPTOM && coordinator_inquires_;
+  // The coordinator may want to see whether the other workers fail in the same way.
+  const v1::Streak& streak = chronicle_.ledger().streak();
+  const bool repeats = streak.length() > 0 && streak.exit_code() == cause.exit_code() && link_.up();
+  (is_victim || repeats) && !cause.no_restart() ? generation_->Hold(now(), kLongestOwnHold)
+                                                : StopWorkersOnce();
 }
 
 void AgentCore::SignalWorkers(int signal, bool they_have_it) {
@@ -491,6 +545,7 @@ void AgentCore::Leave(const Cause& cause, absl::Duration patience) {
   departure_.ExitBy(now() + patience);
   if (!departure_.Leave(cause)) return;
   *state_.mutable_leaving() = cause;
+  Check(checkup_.Interrupt());
   must_send_ = true;
   StopWorkersOnce();
 }
@@ -505,25 +560,13 @@ Cause AgentCore::NodeCause(Cause::Kind kind, std::string_view before,
 
 void AgentCore::Exit() {
   exited_ = true;
-  const v1::Verdict& outcome = *departure_.outcome();
-  if (!outcome.has_cause()) {
-    effects_.emplace_back(Say{"the job succeeded", Say::Scope::kVerbose});
-    effects_.emplace_back(agent::Exit{.history = history_.entries()});
-    return;
-  }
-  const Cause& cause = outcome.cause();
-  // With no verdict and no restart, nothing else would tell the user of a worker's failure.
-  if (!departure_.has_verdict() && last_restart_said_ < generation_number()) {
-    const std::optional<Cause> untold = generation_->KnownFailure();
-    if (untold && untold->has_rank() && untold->summary() != cause.summary())
-      effects_.emplace_back(Say{DescribeCause(*untold)});
-  }
-  const auto& told = outcome.history();
-  const bool counted = !told.empty() && told.rbegin()->cause().summary() == cause.summary();
-  const std::string message = DescribeEnd(cause, counted ? *told.rbegin() : v1::Generation());
-  effects_.emplace_back(
-      Say{message, departure_.has_verdict() ? Say::Scope::kJob : Say::Scope::kNode});
-  effects_.emplace_back(agent::Exit{cause, message, history_.entries()});
+  const Epilogue epilogue{.departure = departure_,
+                          .chronicle = chronicle_,
+                          .generation = generation_ ? &*generation_ : nullptr,
+                          .hostname = config_.node.hostname(),
+                          .was_admitted = was_admitted_,
+                          .lost_coordinator = lost_coordinator_};
+  std::ranges::move(epilogue.Effects(), std::back_inserter(effects_));
 }
 
 }  // namespace ptlaunch::agent

@@ -9,6 +9,8 @@
 
 #include "absl/time/time.h"
 #include "agent/core/arrival_relay.h"
+#include "agent/core/checkup.h"
+#include "agent/core/chronicle.h"
 #include "agent/core/config.h"
 #include "agent/core/coordinator_link.h"
 #include "agent/core/departure.h"
@@ -31,6 +33,9 @@ class AgentCore {
 
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
   Phase phase() const;
+  // These two are for a successor of the coordinator on this node.
+  const History& history() const { return chronicle_.history(); }
+  const v1::Ticket& newest_ticket() const;
 
  private:
   void On(const Tick&);
@@ -52,6 +57,9 @@ class AgentCore {
   void On(const StacksCollected& collected);
   void On(const StopSignalled& signalled);
   void On(const KeeperDied&);
+  void On(const DevicesChecked& checked);
+  void On(const CommandChecked& checked);
+  void On(const ReplacementAsked& asked);
   void On(const CannotGoOn& cannot);
 
   void TakeRequests(const v1::Directive& directive);
@@ -59,7 +67,7 @@ class AgentCore {
   void Run(const v1::Ticket& ticket);
   void Stop(const v1::Directive& directive);
   void TakeVerdict(const v1::Verdict& verdict);
-  void EnterGeneration(int64_t number, int nproc);
+  void EnterGeneration(int64_t number, int nproc, bool is_check = false);
 
   void WatchGracePeriod();
   void WatchWait();
@@ -74,6 +82,8 @@ class AgentCore {
 
   void Ping();
   void UpdateActivity();
+  void UpdateHealth();
+  void Check(const std::vector<CheckHealth>& checks);
   void SendState();
   v1::Cause NodeCause(v1::Cause::Kind kind, std::string_view before, std::string_view after) const;
 
@@ -85,25 +95,31 @@ class AgentCore {
   AwakeClock clock_;
   TermHold term_hold_;
   CoordinatorLink link_;
+  // Where the coordinator is, and where the present stream leads. They are for messages.
+  std::string coordinator_place_;
+  std::string dialled_place_;
   bool coordinator_inquires_ = false;
+  bool was_admitted_ = false;
+  bool lost_coordinator_ = false;
   ArrivalRelay arrivals_;
   // Set while the agent waits for a generation to start.
   std::optional<Waiting> waiting_;
   // The last generation that the agent ran or was told to stop.
   std::optional<LocalGeneration> generation_;
   Departure departure_;
-  History history_;
+  Chronicle chronicle_;
+  Checkup checkup_;
   bool exited_ = false;
 
   // The agent's state, without the fields that `generation_` adds.
   v1::AgentState state_;
   bool must_send_ = false;
+  bool was_checking_ = false;
   // There are steps or arrivals that the coordinator has not heard of. They can wait for a ping.
   bool has_figures_ = false;
   std::vector<Effect> effects_;
 
   // Directives repeat themselves, and these keep the agent from acting twice.
-  int64_t last_restart_said_ = 0;
   int64_t last_store_requested_ = 0;
   std::string last_warning_;
   uint64_t last_survey_ = 0;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/job/job.h"
 #include "lib/job/timing.h"
 #include "proto/messages.pb.h"
 
@@ -22,6 +23,11 @@ struct Config {
   std::set<int> no_restart_codes;
   // By local rank.
   std::vector<std::string> device_names;
+  Care care;
+  // The node has GPUs or InfiniBand ports that are being watched.
+  bool watches_devices = false;
+  // No replacement can ever join the job.
+  bool is_closed = false;
 };
 
 }  // namespace ptlaunch::agent

@@ -2,7 +2,9 @@
 #ifndef PTLAUNCH_AGENT_CORE_COORDINATOR_LINK_H_
 #define PTLAUNCH_AGENT_CORE_COORDINATOR_LINK_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -21,19 +23,22 @@ class CoordinatorLink {
   // Why the link last went down.
   const Disconnected& problem() const { return problem_; }
 
-  void Opened(absl::Duration now, bool in_process) {
+  void Opened(absl::Duration now, const Connected& connected) {
     phase_ = Phase::kUnanswered;
-    in_process_ = in_process;
+    in_process_ = connected.in_process;
+    patience_ = connected.patience;
     last_heard_ = now;
   }
   void Heard(absl::Duration now) {
     phase_ = Phase::kUp;
     last_heard_ = now;
     outage_was_told_ = false;
+    patience_.reset();
   }
   void Closed(absl::Duration now, Disconnected problem) {
     if (up()) down_since_ = now;
     phase_ = Phase::kDown;
+    in_process_ = false;
     problem_ = std::move(problem);
   }
   void Pinged(absl::Duration now) { last_ping_ = now; }
@@ -42,7 +47,8 @@ class CoordinatorLink {
   absl::Duration SinceUp(absl::Duration now) const { return now - down_since_; }
   // A coordinator in this process pauses whenever the agent does, so its silence means nothing.
   bool IsSilentFor(absl::Duration now, absl::Duration lease) const {
-    return phase_ != Phase::kDown && !in_process_ && now - last_heard_ > lease;
+    return phase_ != Phase::kDown && !in_process_ &&
+           now - last_heard_ > std::min(lease, patience_.value_or(lease));
   }
   // Returns true only for the first call in each outage.
   bool ShouldTellOfOutage() { return !std::exchange(outage_was_told_, true); }
@@ -54,6 +60,7 @@ class CoordinatorLink {
   absl::Duration last_ping_;
   absl::Duration last_heard_;  // On this stream, or else when the stream opened.
   absl::Duration down_since_;
+  std::optional<absl::Duration> patience_;
   bool outage_was_told_ = false;
 };
 

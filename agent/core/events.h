@@ -11,6 +11,7 @@
 
 #include "agent/core/offers.h"
 #include "agent/core/progress.h"
+#include "lib/failure/job_event.h"
 #include "lib/failure/report.h"
 #include "lib/job/history.h"
 #include "lib/job/timing.h"
@@ -24,6 +25,10 @@ struct Connected {
   v1::Route route;
   // The coordinator runs in the agent's own process, so this link cannot break.
   bool in_process = false;
+  // For messages, if the stream does not lead to the user's endpoint.
+  std::string place;
+  // Set if the peer has been silent before, and so gets less than a lease to answer.
+  std::optional<absl::Duration> patience;
 };
 // The stream ended, or an attempt to open one failed. The driver keeps dialling by itself.
 struct Disconnected {
@@ -76,16 +81,33 @@ struct StopSignalled {
   bool workers_have_it = false;
 };
 struct KeeperDied {};
+// The GPUs and the InfiniBand ports have been looked at.
+struct DevicesChecked {
+  v1::Health health;
+  // The agent has asked for this look.
+  bool was_asked = false;
+};
+// The user's --health-check has ended.
+struct CommandChecked {
+  // Empty if the node has passed.
+  std::string finding;
+};
+struct ReplacementAsked {
+  int rank = 0;
+  std::string reason;
+};
 // The driver found that this node cannot take part.
 struct CannotGoOn {
   v1::Cause cause;
 };
-using Event = std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit,
-                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed, HeldUp,
-                           Stepped, v1::Arrivals, TimeoutLogged, DumpSignalled, StacksCollected,
-                           StopSignalled, KeeperDied, CannotGoOn>;
+using Event =
+    std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit, WorkerAsked,
+                 WorkerExited, WorkersGone, Unkillable, Progressed, HeldUp, Stepped, v1::Arrivals,
+                 TimeoutLogged, DumpSignalled, StacksCollected, StopSignalled, KeeperDied,
+                 DevicesChecked, CommandChecked, ReplacementAsked, CannotGoOn>;
 
-// Effects, besides sending an AgentState, carrying out an OpenStore, and AnswerWorker.
+// Effects, besides sending an AgentState, carrying out an OpenStore, AnswerWorker, and running the
+// user's command for a JobEvent.
 struct Redial {};
 struct StartWorkers {
   v1::Ticket ticket;
@@ -97,6 +119,7 @@ struct KillWorkers {};
 struct CollectStacks {
   uint64_t survey = 0;
 };
+enum class CheckHealth : uint8_t { kDevices, kCommand, kCancelCommand };
 struct Say {
   enum class Scope : uint8_t { kNode, kJob, kVerbose };
 
@@ -105,8 +128,9 @@ struct Say {
 };
 // The last effect.
 using Exit = Ending;
-using Effect = std::variant<v1::AgentState, v1::Directive::OpenStore, AnswerWorker, Redial,
-                            StartWorkers, StopWorkers, KillWorkers, CollectStacks, Say, Exit>;
+using Effect =
+    std::variant<v1::AgentState, v1::Directive::OpenStore, AnswerWorker, Redial, StartWorkers,
+                 StopWorkers, KillWorkers, CollectStacks, CheckHealth, JobEvent, Say, Exit>;
 
 }  // namespace ptlaunch::agent
 

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/signature.h"
+#include "lib/text/text.h"
 
 namespace ptlaunch::agent {
 namespace {
@@ -15,8 +18,12 @@ std::string DeviceOf(const Config& config, int local_rank) {
 }  // namespace
 
 LocalGeneration::LocalGeneration(absl::Duration now, int64_t number, int nproc,
-                                 Progress::LongestGaps learnt)
-    : number_(number), nproc_(nproc), busy_(nproc > 0), progress_(now, learnt) {}
+                                 Progress::LongestGaps learnt, bool is_check)
+    : number_(number),
+      nproc_(nproc),
+      is_check_(is_check),
+      busy_(nproc > 0),
+      progress_(now, learnt) {}
 
 std::optional<v1::Cause> LocalGeneration::KnownFailure() const {
   // Where the coordinator named this node's own failure, only the node's copy has the evidence.
@@ -39,6 +46,8 @@ void LocalGeneration::CopyTo(absl::Duration now, v1::AgentState& state, bool wit
   state.set_busy(busy_);
   state.set_succeeded(succeeded_);
   state.set_store_unfit(store_unfit_);
+  state.set_failed_alike(failed_alike_);
+  state.set_replacement_reason(replacement_reason_);
   state.set_stopped_workers(stopped_workers_);
   state.set_failed_workers(static_cast<int>(failures_.size()));
   if (has_failure()) *state.mutable_failure() = *blame_.cause();
@@ -50,6 +59,13 @@ void LocalGeneration::CopyTo(absl::Duration now, v1::AgentState& state, bool wit
   state.set_logged_timeouts(logged_timeouts_);
   state.set_dump_signalled(dump_signalled_);
   pace_.CopyTo(now, state);
+}
+
+bool LocalGeneration::AskForReplacement(std::string_view reason) {
+  constexpr size_t kLongestReason = 400;
+  if (!replacement_reason_.empty()) return false;
+  replacement_reason_ = Printable(reason).substr(0, kLongestReason);
+  return true;
 }
 
 bool LocalGeneration::NoteLoggedTimeout(absl::Duration now) {
@@ -71,7 +87,9 @@ std::optional<v1::Cause> LocalGeneration::TakeExit(absl::Duration now, const Wor
   } else {
     v1::Cause cause =
         CauseOf(exited, rank, config.node.hostname(), DeviceOf(config, exited.local_rank));
-    cause.set_no_restart(config.no_restart_codes.contains(cause.exit_code()));
+    cause.set_no_restart(!is_check_ && config.no_restart_codes.contains(cause.exit_code()));
+    if (!is_check_ && config.care.evict_codes.contains(cause.exit_code()))
+      AskForReplacement(absl::StrCat(cause.summary(), ", which --evict-codes lists"));
     return failures_.emplace_back(std::move(cause));
   }
   // What the workers left running, a checkpoint upload for example, gets the grace period too.
@@ -98,7 +116,8 @@ std::optional<v1::Cause> LocalGeneration::TakeRecords(const v1::Records& records
 
 void LocalGeneration::TakeEnd(const WorkersGone& gone) {
   busy_ = false;
-  succeeded_ = succeeded_workers_ == nproc_;
+  // A coordinator that knows nothing of checks must not take a check's success for the job's.
+  succeeded_ = succeeded_workers_ == nproc_ && !is_check_;
   kill_at_.reset();
   offers_.DropPending();
   for (v1::Cause& failure : failures_) {
@@ -108,7 +127,11 @@ void LocalGeneration::TakeEnd(const WorkersGone& gone) {
     blame_.Report(failure);
     blame_.NoteEvidence(failure);
   }
-  if (has_failure()) blame_.Conclude();
+  if (!has_failure()) return;
+  const std::string signature = SignatureOf(blame_.Conclude());
+  failed_alike_ = static_cast<int>(std::ranges::count_if(failures_, [&](const v1::Cause& failure) {
+    return IsOwnFailure(failure) && SignatureOf(failure) == signature;
+  }));
 }
 
 void LocalGeneration::Hold(absl::Duration now, absl::Duration longest) {

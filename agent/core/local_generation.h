@@ -22,11 +22,14 @@ namespace ptlaunch::agent {
 class LocalGeneration {
  public:
   // With `nproc` 0, the generation was stopped before this node had started any worker.
-  LocalGeneration(absl::Duration now, int64_t number, int nproc, Progress::LongestGaps learnt);
+  // `is_check` if the workers run the pairwise check.
+  LocalGeneration(absl::Duration now, int64_t number, int nproc, Progress::LongestGaps learnt,
+                  bool is_check);
 
   int64_t number() const { return number_; }
   // Some process of the generation is still alive.
   bool busy() const { return busy_; }
+  bool is_check() const { return is_check_; }
   bool was_signalled() const { return !signals_sent_.empty(); }
   bool has_failure() const { return blame_.cause().has_value(); }
   // Why the coordinator stopped the generation, if it has.
@@ -45,6 +48,8 @@ class LocalGeneration {
   void SetDumpSignalled() { dump_signalled_ = true; }
   // Returns whether the coordinator should hear of it. Each rank logs the same timeout.
   bool NoteLoggedTimeout(absl::Duration now);
+  // Returns whether this is the generation's first such request.
+  bool AskForReplacement(std::string_view reason);
   // Returns whether the notice is new.
   bool NoteNotice(const std::string& text) { return std::exchange(notice_, text) != text; }
   // Returns whether the node's first suspect has changed.
@@ -75,6 +80,7 @@ class LocalGeneration {
  private:
   int64_t number_;
   int nproc_;
+  bool is_check_;
   bool busy_;
   bool succeeded_ = false;
   bool store_unfit_ = false;
@@ -86,6 +92,8 @@ class LocalGeneration {
   size_t exits_told_ = 0;
   int succeeded_workers_ = 0;
   int stopped_workers_ = 0;
+  int failed_alike_ = 0;
+  std::string replacement_reason_;
   std::vector<v1::Cause> failures_;
   Blame blame_;
   std::optional<v1::Cause> stop_cause_;

@@ -58,6 +58,7 @@ void Pace::CopyTo(absl::Duration now, v1::AgentState& state) const {
   const Reading& last = readings_.back();
   pace.set_rank(source_->second);
   pace.set_step(last.step);
+  pace.set_is_stated(source_->first == Kind::kNumbered);
   const double rate =
       (static_cast<double>(last.step) - static_cast<double>(first.step)) / (last.time - first.time);
   if (std::isfinite(rate) && rate > 0) pace.set_steps_per_second(rate);

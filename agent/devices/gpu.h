@@ -21,8 +21,9 @@ struct Gpu {
   // Empty unless it shares NVLink with other hosts' GPUs.
   std::string nvlink_domain;
   std::vector<MigInstance> instances;
-  // Why NVML cannot read this GPU. If it is set, the other fields are empty.
+  // Why NVML cannot read this GPU. If it is set, the fields above are empty.
   std::string problem;
+  unsigned index = 0;  // NVML's.
 };
 
 // What CUDA shows a worker as one device: a GPU, or a MIG instance of one.

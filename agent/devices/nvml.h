@@ -15,6 +15,9 @@ namespace ptlaunch::devices {
 // The caller must not have started a thread.
 absl::StatusOr<std::vector<Gpu>> DiscoverGpus(absl::Duration timeout);
 
+// The same in the calling process, which must be such a child, and must have found NVML.
+absl::StatusOr<std::vector<Gpu>> ListGpus();
+
 }  // namespace ptlaunch::devices
 
 #endif  // PTLAUNCH_AGENT_DEVICES_NVML_H_

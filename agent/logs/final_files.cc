@@ -1,7 +1,9 @@
 #include "agent/logs/final_files.h"
 
 #include <ctime>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <system_error>
 
 #include "agent/logs/error_file.h"
 #include "lib/failure/json.h"
@@ -24,6 +26,7 @@ std::string FormatReport(const Job& job, const Ending& ending) {
       {"restarts_used", ending.history.empty() ? 0 : ending.history.back().restarts_used()},
       {"max_restarts", job.max_restarts},
       {"generations", std::move(generations)},
+      {"hosts", ToJson(ending.ledger.records())},
   };
   // A generation that fails at its start has no figures, so the last that has some stands for the
   // job.
@@ -47,7 +50,12 @@ std::string FitTerminationLog(const std::string& message) {
 absl::Status WriteFinalFiles(const Job& job, const Ending& ending) {
   const Logging& logging = job.logging;
   absl::Status status;
-  if (!logging.report_file.empty())
+  // Nodes may share the file. A node that was cut off must not replace the job's own result.
+  std::error_code ignored;
+  const bool is_written =
+      ending.may_go_on && std::filesystem::is_regular_file(
+                              std::filesystem::symlink_status(logging.report_file, ignored));
+  if (!logging.report_file.empty() && !is_written)
     status = ReplaceFile(logging.report_file, FormatReport(job, ending));
   if (!ending.cause) return status;
   if (!logging.error_file.empty())

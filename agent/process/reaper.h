@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 #include <functional>
-#include <set>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -33,7 +33,8 @@ class Reaper {
 
   explicit Reaper(EventLoop& loop, Scanner scanner = Descendants);
 
-  void AddHelper(pid_t pid) { helpers_.insert(pid); }
+  // `on_exit` is posted to the loop, with the helper's wait status.
+  void AddHelper(pid_t pid, std::function<void(int)> on_exit = nullptr);
 
   // Reaps every child that has exited.
   void Reap();
@@ -51,7 +52,8 @@ class Reaper {
 
   EventLoop& loop_;
   Scanner scanner_;
-  std::set<pid_t> helpers_;
+  std::map<pid_t, std::function<void(int)>> helpers_;
+  int64_t helpers_added_ = 0;
   std::vector<Exit> exits_;
   bool childless_ = true;
   int64_t reaped_ = 0;

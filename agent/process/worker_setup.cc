@@ -68,7 +68,7 @@ StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_
   const auto set = [&](const std::string& name, const auto& value) {
     environment[name] = absl::StrCat(value);
   };
-  if (job.convention != Convention::kSingleProcess)
+  if (job.convention != Convention::kSingleProcess || ticket.checks_pairs())
     AddTorchrunsVariables(job, ticket, local_rank, environment);
   if (job.convention == Convention::kDeepSpeed) {
     set("CROSS_RANK", ticket.node_rank());

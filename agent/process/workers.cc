@@ -86,7 +86,7 @@ void Workers::SpawnAll(absl::StatusOr<std::vector<WorkerFiles>> files) {
   context_.reaper.TakeExits();  // No worker exists yet, and a worker may get one of these pids.
   files_ = *std::move(files);
   oom_kills_before_ = ReadMemoryEvents().oom_kills;
-  if (context_.preloader.pid() == 0) return TakeOver({});
+  if (context_.preloader.pid() == 0 || ticket_.checks_pairs()) return TakeOver({});
   std::vector<SpawnOptions> options;
   options.reserve(files_.size());
   for (int local_rank = 0; local_rank < context_.job.nproc; ++local_rank)
@@ -106,6 +106,11 @@ SpawnOptions Workers::OptionsFor(int local_rank) const {
                 files.out ? files.out.get() : STDOUT_FILENO, files.err.get()},
       .open_files = context_.open_files,
   };
+  if (ticket_.checks_pairs()) {
+    options.path = job.support_folder + "/check";
+    options.arguments = {options.path, "pairs"};
+    options.stdio[0] = null_.get();
+  }
   if (!job.cpu_bindings.empty()) options.cpus = job.cpu_bindings[local_rank];
   for (const auto& [name, value] : WorkerEnvironment(
            job, ticket_, local_rank, {files.error_file, gloo_interface_, socket_.name()})) {

@@ -64,7 +64,9 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
     if (request->kind == Kind::kHeartbeat) owner_.emit_(Progressed{Sign::kHeartbeat});
     if (request->kind == Kind::kBoard)
       owner_.observers_.Add(request->rank, pid, std::move(attached_));
-    if (request->kind == Kind::kHeartbeat || request->kind == Kind::kBoard) return Close();
+    if (request->kind == Kind::kReplacement)
+      owner_.emit_(ReplacementAsked{request->rank, request->payload});
+    if (request->kind != Kind::kOffer && request->kind != Kind::kStacks) return Close();
     asked_ = request->kind == Kind::kOffer;
     if (asked_) {
       owner_.emit_(WorkerAsked{id_, *std::move(request)});

@@ -137,7 +137,7 @@ absl::Status Relay(Command command, FlagReader& flags, const Target& target,
       .rdzv_id = flags.Text("rdzv-id"),
       .needs_terminal = flags.Switch("watch") && isatty(STDOUT_FILENO) == 1};
   if (command == Command::kDrain) relayed.arguments.push_back(node);
-  for (const std::string_view flag : {"json", "watch"}) {
+  for (const std::string_view flag : {"json", "watch", "force"}) {
     if (flags.Switch(flag)) relayed.arguments.push_back(absl::StrCat("--", flag));
   }
   return RelayThroughSlurm(relayed);
@@ -173,6 +173,7 @@ absl::Status RunCommand(Command command, FlagReader& flags, std::vector<std::str
          (IsSlurmJobId(arguments.front()) && arguments.back().contains(':'))))
       std::ranges::reverse(arguments);
     request.set_node(arguments.back());
+    request.set_force(flags.Switch("force"));
     arguments.pop_back();
   }
   if (arguments.size() > 1)

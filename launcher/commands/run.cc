@@ -6,6 +6,7 @@
 #include <csignal>
 #include <filesystem>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -17,7 +18,9 @@
 #include "launcher/job/describe_job.h"
 #include "launcher/job/describe_rendezvous.h"
 #include "launcher/job/platform/inference.h"
+#include "launcher/node/batch_host.h"
 #include "launcher/node/node.h"
+#include "launcher/remote/output_relay.h"
 #include "launcher/remote/srun.h"
 #include "launcher/remote/ssh.h"
 #include "launcher/remote/start.h"
@@ -60,7 +63,8 @@ absl::Status CheckWritable(const std::string& path) {
 }
 
 int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std::string>& program,
-            Machine& machine, const std::string& summary, const std::function<void()>& on_started) {
+            Machine& machine, const std::string& summary, NodeLife& life,
+            const std::function<void()>& on_started) {
   InspectDevices(flags, machine);
   if (const std::string host = HostOfOneNode(flags); !host.empty()) InspectNamedHost(host, machine);
   Job job = DescribeJob(flags, nccl, program, machine);
@@ -86,10 +90,12 @@ int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std
     std::filesystem::remove(job.logging.report_file, ignored);
   on_started();
 
-  const auto exit_code =
-      agent::Keep(job, [&](agent::KeeperLink keeper) { RunNode(job, *logs, std::move(keeper)); });
+  const auto exit_code = agent::Keep(
+      job, [&](agent::KeeperLink keeper) { RunNode(job, *logs, std::move(keeper), life); });
   logs->CleanUp();  // The agent has done so, unless it was killed.
-  return exit_code.ok() ? *exit_code : Refuse(machine, exit_code.status(), kExitLauncherFailed);
+  if (!exit_code.ok()) return Refuse(machine, exit_code.status(), kExitLauncherFailed);
+  ReleaseOrphanedAllocation(job, life, *exit_code);
+  return *exit_code;
 }
 
 bool HasSlots(const platform::Host& host) { return host.slots.has_value(); }
@@ -122,12 +128,18 @@ int RunElsewhere(FlagReader& flags, const FlagValues& typed, const NcclOptionLis
   if (!shape.status().ok()) flags.Fail(shape.status().message());
   if (program.empty())
     flags.Fail("no script to run. Usage: ptlaunch [flags] SCRIPT [arguments]; see --help");
-  const v1::RemoteStart start =
+  v1::RemoteStart start =
       remote::MakeStart(hosts.empty() ? typed : flags.values(), nccl, program, machine);
   std::vector<remote::Launch> launches;
   if (hosts.empty()) {
+    if (machine.Variable("ENVIRONMENT") == "BATCH" &&
+        std::reduce(srun_nodes.begin(), srun_nodes.end()) > job.rendezvous.min_nodes)
+      start.set_fallback_output(
+          absl::StrCat(start.folder(), "/", FallbackOutputName(job.slurm_job_id)));
     launches.push_back(remote::SrunLaunch(flags, srun_nodes, machine, start));
   } else {
+    // A further node could join only if the user had told it the job's id.
+    if (!typed.contains("rdzv-id")) start.set_total_nodes(static_cast<int>(hosts.size()));
     // A --master-addr that repeats the first host's ssh alias names no address either.
     const auto master = typed.find("master-addr");
     const bool names_address =
@@ -142,6 +154,9 @@ int RunElsewhere(FlagReader& flags, const FlagValues& typed, const NcclOptionLis
   if (flags.Has("stdin"))
     flags.WarnAbout("stdin", "ignored, since workers that ssh or srun starts get no input");
   SayWarnings(flags);
+  if (!start.fallback_output().empty())
+    Say(absl::StrCat("if ", machine.hostname, " is lost, the job's output goes on in ",
+                     start.fallback_output()));
   FanOut(job, std::move(launches), width);
 }
 
@@ -199,7 +214,8 @@ int RunJob(CommandLine line, Machine machine, bool as_torchrun) {
   }
   if (flags.Has("srun-args"))
     flags.WarnAbout("srun-args", "ignored, since ptlaunch starts no srun here");
-  return RunHere(flags, config->nccl, line.program, machine, inference.summary, [] {});
+  return RunHere(flags, config->nccl, line.program, machine, inference.summary, NodeLife::Share(),
+                 [] {});
 }
 
 int RunRemote() {
@@ -208,6 +224,10 @@ int RunRemote() {
   const auto tell = [&start](const std::string& word) {
     WriteAll(STDERR_FILENO, absl::StrCat(start->marker(), word, "\n")).IgnoreError();
   };
+  NodeLife& life = NodeLife::Share();
+  const bool outlives_srun =
+      !start->fallback_output().empty() &&
+      remote::InterposeRelay(start->fallback_output(), start->marker(), life).ok();
   FlagValues values = remote::FlagsOf(*start);
   absl::Status entered =
       start->has_is_host() ? absl::OkStatus() : remote::CheckChosenGpus(*start, InspectMachine());
@@ -225,14 +245,18 @@ int RunRemote() {
 
   platform::Inference inference = platform::Infer(flags, machine, false);
   if (start->has_is_host())
-    inference.arrangement = {
-        .is_host = start->is_host(), .port_choices = start->port_choices(), .fill_gpus = true};
+    inference.arrangement = {.is_host = start->is_host(),
+                             .port_choices = start->port_choices(),
+                             .fill_gpus = true,
+                             .total_nodes = start->total_nodes()};
   inference.arrangement.among_others = start->among_others();
   inference.arrangement.remote = true;
+  inference.arrangement.outlives_srun = outlives_srun;
   Apply(inference, values, machine);
+  life.speaks_for_job = machine.arrangement.is_host == true && !flags.Has("coordinator");
   bool started = false;
   const int code = RunHere(flags, nccl, {start->program().begin(), start->program().end()}, machine,
-                           inference.summary, [&] {
+                           inference.summary, life, [&] {
                              started = true;
                              tell(std::string(remote::kStarted));
                            });
@@ -240,8 +264,7 @@ int RunRemote() {
   // reading its own input, which tells the launcher that this node has ended.
   close(STDIN_FILENO);
   // Any other node may have left a job that goes on.
-  const bool hosted = machine.arrangement.is_host == true && !flags.Has("coordinator");
-  if (!started || hosted || code == 0) tell(absl::StrCat(remote::kExit, code));
+  if (!started || life.speaks_for_job || code == 0) tell(absl::StrCat(remote::kExit, code));
   return code;
 }
 

@@ -30,8 +30,9 @@ constexpr absl::Duration kPatience = absl::Seconds(60);
 struct SlurmJob {
   // A task of an array has a number of its own, and older versions of srun take only that number.
   std::string number;
-  // The first node of the job, and of each of its steps.
-  std::set<std::string> nodes;
+  // For the job and for each of its steps, the first few nodes that respond. Any of them may have
+  // left the ptlaunch job.
+  std::set<Words> lists;
 };
 
 // The user's defaults for squeue could hide the job, and the caller may be inside another job.
@@ -43,9 +44,12 @@ void ClearSlurmOptions() {
   }
 }
 
-void AddFirstNode(std::string_view list, SlurmJob& job) {
-  if (const auto nodes = platform::ExpandHostList(list); nodes.ok() && !nodes->empty())
-    job.nodes.insert(nodes->front());
+void AddFirstNodes(std::string_view list, const Words& dead, SlurmJob& job) {
+  constexpr size_t kMostTried = 8;
+  Words nodes = platform::ExpandHostList(list).value_or(Words());
+  std::erase_if(nodes, [&](const std::string& node) { return std::ranges::contains(dead, node); });
+  nodes.resize(std::min(nodes.size(), kMostTried));
+  if (!nodes.empty()) job.lists.insert(std::move(nodes));
 }
 
 absl::StatusOr<SlurmJob> AskSqueue(const std::string& typed) {
@@ -69,12 +73,16 @@ absl::StatusOr<SlurmJob> AskSqueue(const std::string& typed) {
     if (fields[2] != "RUNNING")
       return absl::UnavailableError(absl::StrCat("SLURM job ", typed, " is ", fields[2]));
     SlurmJob job{fields[1]};
-    AddFirstNode(fields[3], job);
+    const Words dead = absl::StrSplit(
+        RunForOutput({"sinfo", "--noheader", "--dead", "--Node", "--format=%N"}, kPatience)
+            .value_or(""),
+        '\n');
+    AddFirstNodes(fields[3], dead, job);
     const std::string steps =
         RunForOutput({"squeue", "--noheader", "--steps", "--jobs=" + id, "--format=%N"}, kPatience)
             .value_or("");
-    for (const std::string_view list : absl::StrSplit(steps, '\n')) AddFirstNode(list, job);
-    if (!job.nodes.empty()) return job;
+    for (const std::string_view list : absl::StrSplit(steps, '\n')) AddFirstNodes(list, dead, job);
+    if (!job.lists.empty()) return job;
   }
   return absl::NotFoundError(others.empty()
                                  ? absl::StrCat("SLURM job ", typed, " is not running")
@@ -105,18 +113,27 @@ Words CommandOn(const SlurmJob& job, const std::string& node, const std::string&
 // A batch script may run ptlaunch on only some of its nodes, or several times side by side.
 absl::StatusOr<std::string> ChooseNode(const SlurmJob& job, const RelayedCommand& command) {
   std::map<std::string, std::string> by_rdzv_id;
-  for (const std::string& node : job.nodes) {
+  const auto has_job = [&](const std::string& node) {
     Words words = CommandOn(job, node, "status");
+    words.insert(words.begin() + 1, "--input=none");
     words.emplace_back("--json");
     const auto status =
         nlohmann::json::parse(RunForOutput(words, kPatience).value_or(""), nullptr, false);
-    if (!status.contains("jobs")) continue;
+    if (!status.contains("jobs")) return false;
     for (const auto& found : status["jobs"]) by_rdzv_id.emplace(found.value("job_id", ""), node);
+    return !status["jobs"].empty();
+  };
+  std::map<std::string, bool> asked;
+  for (const Words& nodes : job.lists) {
+    for (const std::string& node : nodes) {
+      if (!asked.contains(node)) asked[node] = has_job(node);
+      if (asked[node]) break;
+    }
   }
   if (!command.rdzv_id.empty())
     std::erase_if(by_rdzv_id, [&](const auto& entry) { return entry.first != command.rdzv_id; });
   if (by_rdzv_id.size() <= 1)
-    return by_rdzv_id.empty() ? *job.nodes.begin() : by_rdzv_id.begin()->second;
+    return by_rdzv_id.empty() ? job.lists.begin()->front() : by_rdzv_id.begin()->second;
   return absl::InvalidArgumentError(
       absl::StrCat("SLURM job ", command.slurm_job_id, " runs ", by_rdzv_id.size(),
                    " ptlaunch jobs; choose one by --rdzv-id: ",
@@ -139,7 +156,9 @@ absl::Status RelayThroughSlurm(const RelayedCommand& command) {
   setenv(kRelayedVariable, "1", 1);
   const auto job = AskSqueue(command.slurm_job_id);
   if (!job.ok()) return job.status();
-  const auto node = job->nodes.size() == 1 ? *job->nodes.begin() : ChooseNode(*job, command);
+  const Words& first = *job->lists.begin();
+  const auto node =
+      job->lists.size() == 1 && first.size() == 1 ? first.front() : ChooseNode(*job, command);
   if (!node.ok()) return node.status();
   Words words = CommandOn(*job, *node, command.name);
   words.insert(words.begin() + 1, command.needs_terminal ? "--pty" : "--input=none");

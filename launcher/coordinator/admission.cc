@@ -70,7 +70,12 @@ bool IsWellFormed(const v1::AgentState& state) {
          state.generation() < INT32_MAX && state.store_generation() < INT32_MAX &&
          v1::AgentState::Activity_IsValid(state.activity()) && state.stopped_workers() >= 0 &&
          state.stopped_workers() <= node.nproc() && state.failed_workers() >= 0 &&
-         state.failed_workers() <= node.nproc() && (!state.has_ticket() || fits(state.ticket())) &&
+         state.failed_workers() <= node.nproc() &&
+         v1::Health::Grade_IsValid(state.health().grade()) &&
+         state.health().finding().size() <= kLongestName &&
+         state.replacement_reason().size() <= kLongestName &&
+         node.slurm_node().size() <= kLongestName &&
+         (!state.has_ticket() || fits(state.ticket())) &&
          (!state.has_spare_of() || fits(state.spare_of()));
 }
 

@@ -30,7 +30,7 @@ Announcement AnnounceVerdict(const std::optional<v1::Cause>& cause, const Histor
   v1::Verdict& verdict = *brief.mutable_verdict();
   if (cause) *verdict.mutable_cause() = *cause;
   v1::Directive full = brief;
-  if (in_generation) *verdict.add_history() = history.entries().back();
+  if (in_generation) (*verdict.add_history() = history.entries().back()).clear_hosts();
   full.mutable_verdict()->mutable_history()->Assign(history.entries().begin(),
                                                     history.entries().end());
   return {std::move(brief), std::move(full)};

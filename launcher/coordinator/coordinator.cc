@@ -77,7 +77,7 @@ void Coordinator::FromOwnAgent(v1::AgentState state) {
   });
 }
 
-void Coordinator::Handle(const Event& event) {
+void Coordinator::CarryOut(std::vector<Effect> effects) {
   const auto carry_out = absl::Overload{
       [this](Send& send) {
         send.stream == kOwnStream ? to_own_agent_(send.directive.Whole())
@@ -89,7 +89,7 @@ void Coordinator::Handle(const Event& event) {
       [this](Reply& reply) { server_->Reply(reply.call, reply.reply); },
       [this](Say& say) { say_(std::move(say.text)); },
   };
-  for (Effect& listed : hub_.Handle(MonotonicNow(), event)) {
+  for (Effect& listed : effects) {
     // A broadcast has an effect for each node, so each effect is freed once it is carried out.
     Effect effect = std::move(listed);
     std::visit(carry_out, effect);

@@ -28,8 +28,17 @@ class Coordinator {
   void AttachOwnAgent(const Tokens& tokens, std::function<void(v1::Directive)> on_directive);
   void FromOwnAgent(v1::AgentState state);
 
+  // See Hub.
+  std::optional<v1::Claim> claim() const { return hub_.claim(); }
+  void Yield(const v1::Claim& beaten, const v1::Place& winner) {
+    CarryOut(hub_.Yield(beaten, winner));
+  }
+  // For a coordinator that has stepped down, and whose node takes the job over again.
+  void Reopen(const HubConfig& config) { hub_ = Hub(config); }
+
  private:
-  void Handle(const Event& event);
+  void Handle(const Event& event) { CarryOut(hub_.Handle(MonotonicNow(), event)); }
+  void CarryOut(std::vector<Effect> effects);
 
   EventLoop& loop_;
   Hub hub_;

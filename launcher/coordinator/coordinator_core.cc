@@ -8,8 +8,13 @@
 #include "launcher/coordinator/admission.h"
 #include "launcher/coordinator/directives.h"
 #include "launcher/coordinator/drain.h"
+#include "launcher/coordinator/eviction.h"
 #include "launcher/coordinator/findings.h"
 #include "launcher/coordinator/job_status.h"
+#include "launcher/coordinator/membership.h"
+#include "launcher/coordinator/reckoning.h"
+#include "launcher/coordinator/settlement.h"
+#include "launcher/coordinator/takeover.h"
 #include "lib/failure/cause.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
@@ -17,6 +22,8 @@
 namespace ptlaunch::coordinator {
 
 using v1::Cause;
+
+CoordinatorCore::CoordinatorCore(Config config) : job_(std::move(config)) { TakeInheritance(job_); }
 
 std::vector<Effect> CoordinatorCore::Handle(absl::Duration now, const Event& event) {
   clock_.Advance(now);
@@ -39,6 +46,13 @@ std::vector<Effect> CoordinatorCore::Supersede(absl::Duration now) {
   if (job_.has_workers()) RecordEnd(JobIdWasTaken(), /*charged=*/false);
   if (!finished()) Finish(JobEndedMeanwhile(), /*dismiss_new_nodes=*/true);
   Advance();
+  return std::exchange(effects_, {});
+}
+
+std::vector<Effect> CoordinatorCore::Abdicate() {
+  for (const CallId call : job_.survey ? job_.survey->calls() : std::vector<CallId>())
+    effects_.emplace_back(ErrorReply(call, "the coordinator has moved to another node; try again"));
+  job_.survey.reset();
   return std::exchange(effects_, {});
 }
 
@@ -92,6 +106,11 @@ void CoordinatorCore::On(const StateReceived& received) {
     if (node->stream == received.stream) job_.roster.SetStream(*node, std::nullopt);
     Remove(*std::exchange(node, nullptr));
   }
+  if (node != nullptr && HasDefected(job_, *node, state)) {
+    StopOn(blame().ReportLoss(node->LossAt(now()), id, /*had_ended=*/false));
+    if (node->stream == received.stream) job_.roster.SetStream(*node, std::nullopt);
+    Remove(*std::exchange(node, nullptr));
+  }
   if (node == nullptr) node = Admit(received);
   if (node == nullptr) return;
   const bool same_stream = node->stream == received.stream;
@@ -108,7 +127,11 @@ void CoordinatorCore::On(const StateReceived& received) {
   RefuseChallengers(*node);
 
   if (!finished()) {
+    if (state.has_ledger()) job_.ledger.Adopt(state.ledger());
+    if (const auto complaint = TakeComplaints(job_, *node))
+      StopOn(blame().ReportIfFirst(*complaint));
     if (node->member_rank) TakeReport(state);
+    DismissSickNodes(node);
     if (state.has_leaving()) HandleLeaving(*node);
   } else if (state.has_verdict()) {
     job_.roster.SetHasVerdict(*node);
@@ -127,7 +150,7 @@ void CoordinatorCore::On(const Command& command) {
   if (finished()) {
     effects_.emplace_back(ErrorReply(command.call, "the job has finished"));
   } else if (action == v1::ControlRequest::DRAIN) {
-    effects_.emplace_back(Drain(command.call, command.request.node()));
+    effects_.emplace_back(Drain(command.call, command.request));
   } else if (action == v1::ControlRequest::STOP) {
     job_.stop_requested = true;
     job_.has_workers() ? StopOn(blame().ReportIfFirst(StopRequested())) : Finish(StopRequested());
@@ -150,6 +173,9 @@ Node* CoordinatorCore::Admit(const StateReceived& received) {
   const auto carry_out = absl::Overload{
       [&](const admission::Accept&) {
         admitted = &job_.roster.Add(state);
+        // A spare's silence has cost the job nothing.
+        if (job_.successors.NoteJoined(*admitted) && !state.has_spare_of())
+          NoteReturnFromSilence(job_);
         if (const v1::Ticket* newest = NewestTicket(state); newest != nullptr && !finished())
           LearnFrom(*admitted, state, *newest);
       },
@@ -205,43 +231,41 @@ void CoordinatorCore::HandleLeaving(Node& node) {
   const Cause cause = node.state.leaving();
   if (node.lingering) return;  // The next generation must wait for its workers.
   const bool launcher_failed = cause.kind() == Cause::LAUNCHER_FAILED;
-  if (IsNeeded(node)) {
+  if (IsNeeded(job_, node)) {
     // A launcher's failure makes ranks fail, and their reports may have come first.
     return StopOn(launcher_failed ? blame().Report(cause, node.id())
                                   : blame().ReportIfFirst(cause, node.id()));
   }
   const bool hosts = node.id() == job_.config.host;
-  const bool job_cannot_start =
-      (cause.kind() == Cause::BAD_SETUP && node.member_rank) ||
-      (cause.kind() == Cause::RENDEZVOUS_TIMED_OUT && hosts) ||
-      (launcher_failed &&
-       (hosts || (node.member_rank && job_.roster.size() <= settings().min_nodes())));
-  job_cannot_start && !job_.has_workers() ? Finish(cause) : Release(node);
+  if (hosts && job_.successors.said_goodbye()) return;
+  if (EndsJobByLeaving(job_, node)) return Finish(cause);
+  hosts && !job_.has_workers() && job_.HandsOver(node) ? HandOver() : Release(node);
 }
 
-Reply CoordinatorCore::Drain(CallId call, const std::string& name) {
-  const auto named = NodesToDrain(job_, name);
+Reply CoordinatorCore::Drain(CallId call, const v1::ControlRequest& request) {
+  const auto named = NodesToDrain(job_, request.node(), request.force());
   if (!named.ok()) return ErrorReply(call, std::string(named.status().message()));
   for (Node* node : *named) {
     job_.roster.SetDraining(*node);
     Tell(*node);
   }
-  const auto staying = job_.roster.Where([](const Node& node) { return !node.draining; });
-  const bool too_few = std::ssize(staying) < settings().min_nodes();
-  return TextReply(call, absl::StrCat("draining ", named->front()->Name(),
-                                      too_few ? "; the job will wait for a replacement" : ""));
+  return TextReply(call, DescribeDrain(job_, *named->front()));
 }
 
-// Whether the generation cannot end well without the node. A member whose workers have succeeded is
-// still needed if it serves the store, as node rank 0 does, or if it hosts the coordinator.
-bool CoordinatorCore::IsNeeded(const Node& node) const {
-  if (!job_.has_workers() || !node.member_rank) return false;
-  const bool done = job_.generation->member(node.id()).ended && node.state.succeeded();
-  return !done || node.member_rank == 0 || node.id() == job_.config.host;
+void CoordinatorCore::DismissSickNodes(Node* reporter) {
+  if (!job_.workers_stopping()) JudgeUnfitNodes(job_);
+  for (Node* node : NodesToDismiss(job_, reporter)) {
+    const v1::AgentState& state = node->state;
+    if (node->fit)
+      job_.ledger.NoteEvicted(state.node(), node->member_rank.value_or(0),
+                              state.health().finding());
+    job_.roster.SetDraining(*node);
+    Tell(*node);
+  }
 }
 
 void CoordinatorCore::Expire(Node& node) {
-  if (IsNeeded(node)) {
+  if (IsNeeded(job_, node)) {
     // With no restart left, losing the node would end the job. torchrun would keep a job whose
     // workers are healthy, so the node gets a much longer lease.
     const absl::Duration last_chance = node.heard + job_.config.timeouts.last_lease;
@@ -255,16 +279,23 @@ void CoordinatorCore::Expire(Node& node) {
     const bool had_ended = job_.generation->member(node.id()).ended || node.state.has_leaving();
     StopOn(blame().ReportLoss(node.LossAt(now()), node.id(), had_ended));
   }
-  Remove(node);
+  Remove(node, /*lost=*/true);
   last_to_go_was_lost_ = true;
 }
 
 void CoordinatorCore::Release(Node& node) {
-  if (node.stream) effects_.emplace_back(ReleaseOn(*node.stream));
+  if (node.stream) {
+    Send release = ReleaseOn(*node.stream);
+    // If all nodes have left without a verdict, the last of them tells of the job's end.
+    if (!finished() && job_.roster.size() == 1 && job_.run.last_started() &&
+        !job_.successors.said_goodbye())
+      release.directive.own.set_duty(v1::Directive::HERALD);
+    effects_.emplace_back(std::move(release));
+  }
   Remove(node);
 }
 
-void CoordinatorCore::Remove(Node& node) {
+void CoordinatorCore::Remove(Node& node, bool lost) {
   if (node.stream) effects_.emplace_back(CloseStream{*node.stream});
   for (const StreamId stream : node.challengers) {
     Send ask_again{stream, {WaitForRankOf(node)}};
@@ -276,7 +307,7 @@ void CoordinatorCore::Remove(Node& node) {
     job_.phase() == Phase::kOpeningStore ? Disband() : job_.generation->RemoveMember(node.state);
   }
   last_to_go_was_lost_ = false;
-  job_.formation.SetVeteran(node.id(), false);
+  job_.successors.NoteGone(now(), node, lost);
   job_.roster.Remove(node);
 }
 
@@ -288,10 +319,11 @@ void CoordinatorCore::Advance() {
     }
   }
   AdvanceSurvey();
-  if (job_.workers_running()) {
+  if (job_.has_workers() && job_.generation->EndSecondLookIfDue(now())) TellAll();
+  if (job_.workers_running() && !job_.generation->shared().checks_pairs()) {
     const bool is_whole = job_.generation->ended_count() == 0 && !job_.recovery;
-    if (const int added =
-            job_.formation.Growth(now(), job_.roster, job_.generation->size(), is_whole))
+    if (const int added = job_.formation.Growth(now(), job_.roster, job_.ledger,
+                                                job_.generation->size(), is_whole))
       StopOn(blame().Report(MakeCause(Cause::NODES_JOINED, Count(added, "node") + " joined")));
   }
   // Workers that have all exited can still be surveyed, because their agents have their last
@@ -300,23 +332,42 @@ void CoordinatorCore::Advance() {
                   job_.generation->watch().Due(blame()) != Concern::kVictim;
   if (has_news) Settle();
   has_news |= job_.restarts.EndBackoffIfDue(now());
+  DismissSickNodes(nullptr);
+  EndIfShortOfNodes();
   if (job_.phase() == Phase::kForming &&
       job_.formation.IsDue(now(), job_.roster, job_.run.last_started().has_value()) &&
-      !job_.restarts.backing_off())
+      !job_.restarts.backing_off() &&
+      !(job_.successors.is_outnumbered() && IsOn(Guard::kOutnumberedSideWaits)))
     Form();
   if (job_.phase() == Phase::kOpeningStore && job_.generation->store_is_open() &&
       (job_.roster.lingering_count() == 0 || !IsOn(Guard::kWaitForOlderWorkers)))
     Start();
   // In any other phase, the next ticket or the verdict brings the news.
-  if (has_news && job_.phase() == Phase::kForming) TellAll();
+  has_news &= job_.phase() == Phase::kForming;
+  if (UpdateSuccessors(job_, now()) || has_news) TellAll();
+  // The herald acts on an eviction at once. The other nodes learn of it with their next directive.
+  if (const auto herald = job_.embedded() && !finished() ? job_.config.host : job_.herald();
+      herald && ledger_told_ != job_.ledger.content().version()) {
+    ledger_told_ = job_.ledger.content().version();
+    if (const Node* node = job_.roster.Find(*herald)) Tell(*node);
+  }
+  if (Node* host = HostThatMayExit(job_)) Release(*host);
   if (finished() && job_.roster.all_have_verdict()) {
     while (!empty()) Release(job_.roster.nodes().begin()->second);
   }
 }
 
+void CoordinatorCore::EndIfShortOfNodes() {
+  const bool is_forming = job_.phase() == Phase::kForming && !job_.successors.said_goodbye();
+  const auto patience = is_forming ? PatienceForNodes(job_) : std::nullopt;
+  short_since_ = patience ? std::optional(short_since_.value_or(now())) : std::nullopt;
+  if (patience && now() - *short_since_ >= *patience) Finish(TooFewNodes(job_));
+}
+
 void CoordinatorCore::Form() {
-  auto plan =
-      job_.formation.Form(job_.roster, job_.run.NextTicket(UnixMillis(), job_.restarts.used()));
+  v1::Ticket shared = job_.run.NextTicket(UnixMillis(), job_.restarts.used());
+  shared.set_checks_pairs(job_.pair_check_is_due);
+  auto plan = job_.formation.Form(job_.roster, job_.ledger, std::move(shared));
   if (!plan) {
     if (!job_.run.last_started() && job_.roster.ready_count() >= settings().max_nodes())
       Finish(MakeCause(Cause::BAD_SETUP, job_.formation.misfit()));
@@ -337,8 +388,10 @@ void CoordinatorCore::Start() {
   Generation& generation = *job_.generation;
   generation.Start();
   job_.run.Started();
-  for (const auto& [id, node] : job_.roster.nodes())
-    job_.formation.SetVeteran(id, node.member_rank.has_value());
+  job_.pair_check_is_due = false;
+  NoteSwaps(job_);
+  job_.successors.NoteStart();
+  UpdateSuccessors(job_, now());
   Log(absl::StrCat("generation ", generation.number(),
                    " starts: ", Count(generation.shared().world_size(), "rank"), " on ",
                    Count(generation.size(), "node")));
@@ -361,6 +414,8 @@ void CoordinatorCore::LearnFrom(Node& node, const v1::AgentState& state, const v
       Disband();
     return;
   }
+  if (HadTicketOf(*run.last_started(), state))
+    job_.formation.seating().Seat(state.ticket().node_rank(), node.id(), state.node().hostname());
   if (!job_.embedded() && state.has_verdict() && newest.generation() == run.generation()) {
     const auto cause =
         state.verdict().has_cause() ? std::optional(state.verdict().cause()) : std::nullopt;
@@ -371,7 +426,6 @@ void CoordinatorCore::LearnFrom(Node& node, const v1::AgentState& state, const v
   if (job_.recovery->Fill(state)) {
     job_.generation->AddMember(state, state.ticket());
     job_.roster.SetMember(node, state.ticket().node_rank());
-    job_.formation.SetVeteran(node.id(), true);
   }
   if (job_.recovery->OnlyTheHostIsMissing()) job_.generation->WriteOff(job_.recovery->WriteOff());
   if (job_.recovery->complete()) job_.recovery.reset();
@@ -384,17 +438,16 @@ void CoordinatorCore::BeginRecovery(const v1::Ticket& newest) {
          return known != nullptr && CompareRuns(*known, newest) == RunOrder::kEarlier;
        }))
     Remove(*left_over);
-  job_.run.Inherit(newest);
-  job_.restarts.Inherit(newest.restarts_used());
+  Inherit(job_, newest, newest.restarts_used());
   job_.restarts.CancelBackoff();
   job_.formation.CancelLastCall();
-  if (newest.worker_store()) job_.formation.UseWorkerStore();
   job_.generation.emplace(now(), newest, std::nullopt);
-  job_.recovery.emplace(now(), newest, /*host_was_lost=*/job_.embedded(), job_.config.timeouts);
+  job_.recovery.emplace(now(), newest, /*host_was_lost=*/job_.embedded() && !newest.host_is_spare(),
+                        job_.config.timeouts);
   Log(absl::StrCat("adopting generation ", newest.generation()));
   // No worker dies with a daemon, so a new daemon lets the generation go on. But the workers of a
   // hosting node die with its coordinator.
-  if (job_.embedded()) StopOn(blame().Report(HostWasLost()));
+  if (job_.embedded()) StopOn(blame().Report(LossOfFormerHost(job_)));
 }
 
 // The generation's first failure makes every member stop its workers.
@@ -402,6 +455,8 @@ void CoordinatorCore::StopOn(Blame::Change change) {
   if (change != Blame::Change::kFirstCause) return;
   job_.roster.ExpireOverdue(now());
   job_.generation->watch().TakeNews(now(), blame());
+  if (const auto time = SecondLook(job_, now() - job_.generation->began()))
+    job_.generation->LookAgainUntil(now() + *time);
   TellAll();
 }
 
@@ -443,34 +498,26 @@ void CoordinatorCore::FinishSurvey() {
 
 // No member has a process left, so the job either restarts or finishes.
 void CoordinatorCore::Settle() {
-  if (job_.generation->succeeded()) {
-    RecordEnd(std::nullopt, /*charged=*/false);
-    return Finish(std::nullopt);
-  }
-  // An agent stops its workers unasked only for a failure or to leave, and it reports both.
-  blame().ReportIfFirst(MakeCause(Cause::NODE_LOST, "a node ended its workers and gave no reason"));
-  const auto leaving = job_.roster.Where([](const Node& node) { return node.state.has_leaving(); });
-  bool can_go_on = job_.roster.size() - std::ssize(leaving) >= settings().min_nodes();
-  for (const Node* node : leaving) {
-    if (node->member_rank) blame().NoteLeaving(node->state.leaving());
-    can_go_on &= node->id() != job_.config.host;
-  }
-  const Cause cause = blame().Conclude();
-  const bool counts = RestartPolicy::Counts(cause, can_go_on);
-  // A lost node may come back. A node that has hit a limit would only hit the limit again.
-  const bool is_stuck = cause.kind() == Cause::LAUNCHER_FAILED && !can_go_on;
-  if (cause.no_restart() || is_stuck || job_.stop_requested ||
-      (counts && !job_.restarts.has_budget())) {
-    RecordEnd(cause, /*charged=*/false);
-    return Finish(job_.stop_requested && !counts ? StopRequested() : cause);
-  }
-  if (counts) job_.restarts.Charge(now(), now() - job_.generation->began());
-  RecordEnd(cause, counts);
+  const Settlement settlement = SettleGeneration(job_, now());
+  RecordEnd(settlement.cause, settlement.charged);
+  if (settlement.ends_job) return Finish(settlement.verdict);
+  if (PatienceForNodes(job_) == absl::ZeroDuration()) return Finish(TooFewNodes(job_));
   job_.run.AnnounceRestart();
   Disband();
+  // The hosting node goes last, because it may hand the job over to the nodes that stay.
+  auto leaving = job_.roster.Where(
+      [](const Node& node) { return node.state.has_leaving() && !node.lingering; });
+  std::ranges::stable_partition(
+      leaving, [this](const Node* node) { return node->id() != job_.config.host; });
   for (Node* node : leaving) {
-    if (!node->lingering) Release(*node);
+    node->id() == job_.config.host&& job_.HandsOver(*node) ? HandOver() : Release(*node);
   }
+}
+
+void CoordinatorCore::HandOver() {
+  Disband();
+  job_.successors.SayGoodbye(*job_.run.last_started(), job_.restarts.used());
+  TellAll();
 }
 
 void CoordinatorCore::RecordEnd(const std::optional<Cause>& cause, bool charged) {
@@ -478,6 +525,8 @@ void CoordinatorCore::RecordEnd(const std::optional<Cause>& cause, bool charged)
   entry.set_ended_ms(UnixMillis());
   if (cause) *entry.mutable_cause() = *cause;
   entry.set_charged(charged);
+  const std::vector<std::string>& hosts = job_.formation.seating().hosts();
+  entry.mutable_hosts()->Assign(hosts.begin(), hosts.end());
   entry.set_restarts_used(job_.restarts.used());
   Log(absl::StrCat("generation ", entry.generation(),
                    cause ? " ended: " + Printable(cause->summary()) : " succeeded"));
@@ -491,7 +540,8 @@ void CoordinatorCore::Disband() {
 }
 
 void CoordinatorCore::Finish(const std::optional<Cause>& cause, bool dismiss_new_nodes) {
-  job_.outcome = {!cause, AnnounceVerdict(cause, job_.run.history(), job_.has_workers())};
+  job_.outcome = {!cause, AnnounceVerdict(cause, job_.run.history(), job_.has_workers()),
+                  job_.herald(), job_.successors.in_doubt()};
   // A daemon that was still recovering may have learnt of the run from a left-over node alone. The
   // new nodes may then belong to the next run, which must not get this run's verdict.
   dismiss_new_nodes |= job_.recovery && !job_.embedded() && !job_.stop_requested;

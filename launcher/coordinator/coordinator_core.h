@@ -16,7 +16,7 @@ namespace ptlaunch::coordinator {
 
 class CoordinatorCore {
  public:
-  explicit CoordinatorCore(Config config) : job_(std::move(config)) {}
+  explicit CoordinatorCore(Config config);
 
   // The caller has checked tokens and IsWellFormed().
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
@@ -24,6 +24,8 @@ class CoordinatorCore {
   std::vector<Effect> CallRoll();
   // Ends this run, because a later run has taken the job id.
   std::vector<Effect> Supersede(absl::Duration now);
+  // Answers the commands that still wait, because another coordinator has the job now.
+  std::vector<Effect> Abdicate();
 
   const JobState& job() const { return job_; }
   const v1::Settings& settings() const { return job_.config.settings; }
@@ -50,14 +52,15 @@ class CoordinatorCore {
   void RefuseChallengers(Node& holder);
   void TakeReport(const v1::AgentState& state);
   void HandleLeaving(Node& node);
-  Reply Drain(CallId call, const std::string& name);
-  bool IsNeeded(const Node& node) const;
+  Reply Drain(CallId call, const v1::ControlRequest& request);
+  void DismissSickNodes(Node* reporter);
   void Expire(Node& node);
   void Release(Node& node);
-  void Remove(Node& node);
+  void Remove(Node& node, bool lost = false);
 
   // The job changes phase.
   void Advance();
+  void EndIfShortOfNodes();
   void Form();
   void Start();
   void LearnFrom(Node& node, const v1::AgentState& state, const v1::Ticket& newest);
@@ -67,6 +70,7 @@ class CoordinatorCore {
   void StartSurvey(Concern concern);
   void FinishSurvey();
   void Settle();
+  void HandOver();
   void RecordEnd(const std::optional<v1::Cause>& cause, bool charged);
   void Disband();
   void Finish(const std::optional<v1::Cause>& cause, bool dismiss_new_nodes = false);
@@ -86,7 +90,9 @@ class CoordinatorCore {
   AwakeClock clock_;
   std::vector<Effect> effects_;
   uint64_t surveys_ = 0;
+  int64_t ledger_told_ = 0;
   bool last_to_go_was_lost_ = false;
+  std::optional<absl::Duration> short_since_;
 };
 
 }  // namespace ptlaunch::coordinator

@@ -35,7 +35,7 @@ v1::Directive OrderForMember(const JobState& job, const Node& node, bool has_ans
   }
   v1::Directive::Stop& stop = *directive.mutable_stop();
   stop.set_generation(generation.number());
-  stop.set_hold(generation.watch().holds());
+  stop.set_hold(generation.holds());
   *stop.mutable_cause() = generation.blame().brief();
   if (node.state.generation() != generation.number()) *stop.mutable_ticket() = ticket;
   return directive;
@@ -52,6 +52,7 @@ v1::Directive OrderForOther(const JobState& job, const Node& node) {
                                            " was out of contact, and its generation has ended"));
     return directive;
   }
+  if (job.successors.said_goodbye()) return WaitFor("the coordinator", "it moves to another node");
   if (!job.generation) return WhatFormingWaitsFor(job);
   if (job.recovery && job.workers_stopping()) {
     return WaitFor(absl::StrCat("generation ", job.generation->number(), " to end"),
@@ -71,6 +72,17 @@ bool ShouldLearnOfGeneration(const JobState& job, const Node& node) {
   const std::optional<v1::Ticket>& latest = job.run.last_started();
   return latest && job.phase() != Phase::kRecovering &&
          (known == nullptr || known->generation() < latest->generation());
+}
+
+v1::Directive::Duty DutyOf(const JobState& job, const Node& node) {
+  if (!node.state.node().takes_duty()) return v1::Directive::NO_DUTY;
+  const std::optional<AgentId> herald = job.herald();
+  if (node.id() == herald) return v1::Directive::HERALD;
+  if (job.outcome || herald != job.config.host) return v1::Directive::NO_DUTY;
+  for (const auto& [arrival, id] : job.roster.volunteers()) {
+    if (id != herald) return id == node.id() ? v1::Directive::DEPUTY : v1::Directive::NO_DUTY;
+  }
+  return v1::Directive::NO_DUTY;
 }
 
 }  // namespace
@@ -95,7 +107,17 @@ rpc::SplitDirective DirectiveFor(const JobState& job, const Node& node) {
       directive.mutable_clock()->set_received_us(absl::ToInt64Microseconds(node.heard_monotonic));
     }
     directive.set_drain(node.draining);
+    if (const v1::Health& health = node.state.health();
+        node.draining && health.grade() >= v1::Health::FAULTY)
+      *directive.mutable_dismissal() = NodeEvicted(node.state.node().hostname(), health.finding());
+    if (auto succession = job.successors.For(node))
+      *directive.mutable_succession() = *std::move(succession);
   }
+  if (rpc::SharedPart ledger = job.ledger.NewsFor(node.state))
+    split.shared.push_back(std::move(ledger));
+  directive.set_ledger_version(job.ledger.content().version());
+  directive.set_duty(DutyOf(job, node));
+  directive.set_in_doubt(job.outcome ? job.outcome->in_doubt : job.successors.in_doubt());
   directive.set_probe(!node.challengers.empty() && !node.state.has_leaving());
   directive.set_capabilities(kCapabilities);
   return split;
@@ -104,6 +126,10 @@ rpc::SplitDirective DirectiveFor(const JobState& job, const Node& node) {
 v1::Directive WhatFormingWaitsFor(const JobState& job) {
   if (job.restarts.backing_off())
     return WaitFor("the restart back-off", InSeconds(job.restarts.backoff()), /*unlimited=*/true);
+  if (job.successors.is_outnumbered() &&
+      job.roster.ready_count() >= job.config.settings.min_nodes())
+    return WaitFor("the nodes that fell silent",
+                   "they may be running the job under another coordinator");
   if (job.roster.lingering_count() > 0) return WaitForOlderWorkers(job.roster);
   return job.formation.WhatItWaitsFor(job.roster);
 }

@@ -12,7 +12,10 @@ namespace ptlaunch::coordinator {
 
 // `name` is a hostname or a node rank. Several nodes can share a hostname, so the result may have
 // more than one node. It is never empty.
-absl::StatusOr<std::vector<Node*>> NodesToDrain(JobState& job, const std::string& name);
+absl::StatusOr<std::vector<Node*>> NodesToDrain(JobState& job, const std::string& name, bool force);
+
+// The reply to the user, once `node` and any other named nodes have been marked.
+std::string DescribeDrain(const JobState& job, const Node& node);
 
 }  // namespace ptlaunch::coordinator
 

@@ -6,11 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/placement.h"
+#include "lib/job/capabilities.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
 namespace {
+
+constexpr absl::Duration kTimeToFollow = absl::Seconds(3);
 
 // A hosting node cannot know whether it replaces a lost one. If it does, new nodes could fill the
 // job before a survivor has dialled again, and start a second copy of the job beside the survivor's
@@ -27,6 +30,10 @@ absl::Duration TimeForSurvivors(const Config& config) {
 
 }  // namespace
 
+bool IsLastResort(const Node& node, const Ledger& ledger) {
+  return node.state.has_health() || !ledger.Trusts(node.state.node().hostname());
+}
+
 Formation::Formation(const Config& config)
     : config_(config),
       worker_store_(config.settings.worker_store()),
@@ -41,17 +48,29 @@ bool Formation::IsDue(absl::Duration now, const Roster& roster, bool is_restart)
   if (roster.version() == misfit_version_) return false;
   const Node* host = config_.host ? roster.Find(*config_.host) : nullptr;
   const int ready = roster.ready_count();
-  if ((config_.host && (host == nullptr || !host->ready)) || ready < config_.settings.min_nodes()) {
+  // A hosting node that is unfit serves the job without being a member.
+  const bool awaits_host =
+      config_.host && (host == nullptr || host->draining || host->state.has_leaving() ||
+                       (!host->ready && host->fit));
+  if (awaits_host || ready < config_.settings.min_nodes()) {
     CancelLastCall();
     return false;
   }
   if (roster.lingering_count() > 0 && IsOn(Guard::kWaitForOlderWorkers)) return false;
   if (!is_restart && now < earliest_new_run_) return false;
-  const bool survivors_are_back = is_restart && ready == roster.size();
-  return ready >= config_.settings.max_nodes() || survivors_are_back || LastCallIsOver(now);
+  // The nodes reach a successor one by one, and the first of them must not start a smaller job.
+  if (config_.inheritance && now < kTimeToFollow &&
+      roster.size() < config_.inheritance->succession.present() - 1)
+    return false;
+  const bool survivors_are_back = is_restart && ready == roster.fit_count();
+  const int most = config_.settings.max_nodes();
+  const bool all_have_come = config_.total_nodes > 0 && ready == roster.fit_count() &&
+                             ready + roster.unfit_so_far() >= config_.total_nodes;
+  return ready >= most || all_have_come || survivors_are_back || LastCallIsOver(now);
 }
 
-int Formation::Growth(absl::Duration now, const Roster& roster, int size, bool is_whole) {
+int Formation::Growth(absl::Duration now, const Roster& roster, const Ledger& ledger, int size,
+                      bool is_whole) {
   if (roster.version() == misfit_version_) return 0;
   const int room = config_.settings.max_nodes() - size;
   if (room == 0 || roster.ready_count() == 0 || !is_whole) {
@@ -59,28 +78,48 @@ int Formation::Growth(absl::Duration now, const Roster& roster, int size, bool i
     return 0;
   }
   if (roster.ready_count() < room && !LastCallIsOver(now)) return 0;
-  const auto selection = Select(roster);
+  const auto selection = Select(roster, ledger);
   const int added = selection ? static_cast<int>(selection->members.size()) - size : 0;
   if (added <= 0) misfit_version_ = roster.version();
   return std::max(added, 0);
 }
 
-topology::Result<Selection> Formation::Select(const Roster& roster) const {
-  // The host goes first, then veterans, then the others in the order of their arrival.
-  std::vector<std::tuple<bool, bool, uint64_t, const v1::AgentState*>> order;
+topology::Result<Selection> Formation::Select(const Roster& roster, const Ledger& ledger) const {
+  // Nodes that the job does not trust go last. Apart from that, the hosting node goes first, then
+  // the last generation's members, and then the others in the order of their arrival.
+  std::vector<std::tuple<int, bool, bool, uint64_t, const v1::AgentState*>> order;
   for (const auto& [id, node] : roster.nodes()) {
-    if (node.ready || node.member_rank)
-      order.emplace_back(id != config_.host, !veterans_.contains(id), node.arrival, &node.state);
+    if (!node.ready && !node.member_rank) continue;
+    const bool is_member = seating_.RankOf(id).has_value();
+    // A hosting node that has been a spare must not push a member out.
+    const bool leads = id == config_.host && (is_member || seating_.hosts().empty());
+    order.emplace_back(ledger.DoubtIn(node.state.node().hostname()) + node.state.health().grade(),
+                       !leads, !is_member, id == config_.host ? 0 : node.arrival, &node.state);
   }
   std::ranges::sort(order);
   std::vector<const v1::AgentState*> candidates(order.size());
   std::ranges::transform(order, candidates.begin(),
-                         [](const auto& row) { return std::get<3>(row); });
-  return SelectMembers(config_.settings, std::move(candidates));
+                         [](const auto& row) { return std::get<4>(row); });
+  // Static node ranks are the user's to give.
+  if (config_.settings.static_ranks())
+    return SelectMembers(config_.settings, std::move(candidates), Seating());
+  // A job with a range of sizes shrinks, before a bad host has used up its restarts.
+  std::vector<const v1::AgentState*> better = candidates;
+  std::erase_if(better, [&](const v1::AgentState* candidate) {
+    const std::string& host = candidate->node().hostname();
+    return is_last_chance_ ? !ledger.Trusts(host) : ledger.IsHopeless(host);
+  });
+  if (better.size() < candidates.size() && std::ssize(better) >= config_.settings.min_nodes()) {
+    if (auto smaller = SelectMembers(config_.settings, std::move(better), seating_)) return smaller;
+  }
+  return SelectMembers(config_.settings, std::move(candidates), seating_);
 }
 
-std::optional<Formation::Plan> Formation::Form(const Roster& roster, v1::Ticket shared) {
-  const auto selection = Select(roster);
+std::optional<Formation::Plan> Formation::Form(const Roster& roster, const Ledger& ledger,
+                                               v1::Ticket shared) {
+  is_last_chance_ =
+      shared.restarts_used() > 0 && shared.restarts_used() == config_.settings.max_restarts();
+  const auto selection = Select(roster, ledger);
   if (!selection) {
     misfit_ = selection.error().text;
     misfit_version_ = roster.version();
@@ -89,6 +128,20 @@ std::optional<Formation::Plan> Formation::Form(const Roster& roster, v1::Ticket 
   shared.set_worker_store(worker_store_);
   shared.set_mics_intra_size(selection->mics_intra_size);
   shared.set_warning(selection->warning);
+  shared.set_changes(Printable(seating_.DescribeChanges(selection->members)));
+  shared.set_host_is_spare(config_.host &&
+                           std::ranges::none_of(selection->members, [this](const auto* member) {
+                             return IdOf(*member) == config_.host;
+                           }));
+  // The check needs a host's two partners to be tried without it, and every agent must know it.
+  if (shared.checks_pairs()) {
+    std::set<std::string_view> hosts;
+    for (const v1::AgentState* member : selection->members) {
+      hosts.insert(member->node().hostname());
+      if (!Can(member->node(), v1::HOST_RECORDS)) shared.set_checks_pairs(false);
+    }
+    if (hosts.size() < 3) shared.set_checks_pairs(false);
+  }
   Plan plan;
   std::set<std::string> addresses;
   for (v1::Ticket& ticket : MakeTickets(selection->members, shared)) {
@@ -102,14 +155,6 @@ std::optional<Formation::Plan> Formation::Form(const Roster& roster, v1::Ticket 
   plan.open_store.set_worker_store(worker_store_);
   plan.open_store.mutable_member_addresses()->Assign(addresses.begin(), addresses.end());
   return plan;
-}
-
-void Formation::SetVeteran(AgentId id, bool is_veteran) {
-  if (is_veteran) {
-    veterans_.insert(id);
-  } else {
-    veterans_.erase(id);
-  }
 }
 
 v1::Directive Formation::WhatItWaitsFor(const Roster& roster) const {

@@ -10,13 +10,16 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/time/time.h"
 #include "launcher/coordinator/config.h"
+#include "launcher/coordinator/ledger.h"
 #include "launcher/coordinator/roster.h"
 #include "launcher/coordinator/selection.h"
 
 namespace ptlaunch::coordinator {
+
+// Whether the job should rather use another node than this one.
+bool IsLastResort(const Node& node, const Ledger& ledger);
 
 class Formation {
  public:
@@ -32,15 +35,16 @@ class Formation {
   bool IsDue(absl::Duration now, const Roster& roster, bool is_restart);
   // `shared` has the fields that do not depend on the members. Unset if the layout fits no choice
   // of the nodes, and then misfit() says why.
-  std::optional<Plan> Form(const Roster& roster, v1::Ticket shared);
+  std::optional<Plan> Form(const Roster& roster, const Ledger& ledger, v1::Ticket shared);
   const std::string& misfit() const { return misfit_; }
   // How many nodes a running generation of `size` nodes would gain by a restart now. `is_whole` if
   // all its members are still at work.
-  int Growth(absl::Duration now, const Roster& roster, int size, bool is_whole);
+  int Growth(absl::Duration now, const Roster& roster, const Ledger& ledger, int size,
+             bool is_whole);
   void CancelLastCall() { last_call_.reset(); }
 
-  // A veteran was a member of the last generation, and so is chosen ahead of spares.
-  void SetVeteran(AgentId id, bool is_veteran);
+  Seating& seating() { return seating_; }
+  const Seating& seating() const { return seating_; }
   // The launcher's store cannot serve these workers, so from now on rank 0 hosts PyTorch's own.
   void UseWorkerStore() { worker_store_ = true; }
 
@@ -48,13 +52,15 @@ class Formation {
 
  private:
   bool LastCallIsOver(absl::Duration now);
-  topology::Result<Selection> Select(const Roster& roster) const;
+  topology::Result<Selection> Select(const Roster& roster, const Ledger& ledger) const;
 
   Config config_;
   bool worker_store_;
   // On the coordinator's clock, which starts at 0.
   absl::Duration earliest_new_run_;
-  absl::flat_hash_set<AgentId> veterans_;
+  Seating seating_;
+  // The job has used its last restart.
+  bool is_last_chance_ = false;
   std::optional<absl::Duration> last_call_;
   // The roster's version when the layout last fitted no new generation, and why it did not.
   uint64_t misfit_version_ = 0;

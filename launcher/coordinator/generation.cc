@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/failure/signature.h"
 #include "lib/job/history.h"
 
 namespace ptlaunch::coordinator {
@@ -68,7 +69,7 @@ void Generation::TakeReport(absl::Duration now, const AgentState& state) {
 void Generation::ExpireExchanges(absl::Duration now) {
   exchanges_.Expire(now);
   // A worker that waited for an exited rank would be killed before it had saved its state.
-  if (stage() == Stage::kStopping) exchanges_.FailWhereExited(now, exited_);
+  if (stage() == Stage::kStopping && !holds()) exchanges_.FailWhereExited(now, exited_);
 }
 
 void Generation::MarkEnded(Member& member, const AgentState& state) {
@@ -80,6 +81,22 @@ void Generation::MarkEnded(Member& member, const AgentState& state) {
   stopped_ranks_ += state.stopped_workers();
   failed_ranks_ += state.failed_workers();
   blame_.NoteEvidence(state.failure());
+  if (!IsOwnFailure(state.failure())) return;
+  Likeness& likeness = likenesses_[SignatureOf(state.failure())];
+  if (likeness.ranks == 0) likeness.first_host = state.node().hostname();
+  likeness.on_several_hosts |= likeness.first_host != state.node().hostname();
+  likeness.ranks += std::clamp(state.failed_alike(), 1, member.nproc);
+}
+
+Generation::Likeness Generation::LikenessOf(const std::string& signature) const {
+  const auto entry = likenesses_.find(signature);
+  return entry == likenesses_.end() ? Likeness() : entry->second;
+}
+
+bool Generation::EndSecondLookIfDue(absl::Duration now) {
+  if (!second_look_ends_ || now < *second_look_ends_) return false;
+  second_look_ends_.reset();
+  return true;
 }
 
 void Generation::MarkExited(int64_t rank) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -26,6 +27,13 @@ class Generation {
     int nproc = 0;
     // The node has no process of this generation left.
     bool ended = false;
+  };
+
+  // The ranks that have failed by themselves in one way.
+  struct Likeness {
+    int ranks = 0;
+    std::string first_host;
+    bool on_several_hosts = false;
   };
 
   // `shared` is any ticket of the generation. With `open_store`, no worker has started yet. Without
@@ -64,6 +72,15 @@ class Generation {
   void TakeReport(absl::Duration now, const v1::AgentState& state);
   void ExpireExchanges(absl::Duration now);
 
+  // Leaves the other workers alone after a failure, to see whether they fail in the same way.
+  void LookAgainUntil(absl::Duration time) { second_look_ends_ = time; }
+  // Returns true once, when that time has come.
+  bool EndSecondLookIfDue(absl::Duration now);
+  // Whether the workers must be left alone for now, although the generation has failed.
+  bool holds() const { return watch_.holds() || second_look_ends_; }
+  // It counts the members that have ended.
+  Likeness LikenessOf(const std::string& signature) const;
+
   int ended_count() const { return ended_count_; }
   bool all_ended() const { return ended_count_ == size(); }
   bool succeeded() const { return succeeded_count_ == size(); }
@@ -85,7 +102,9 @@ class Generation {
   int succeeded_count_ = 0;
   int stopped_ranks_ = 0;
   int failed_ranks_ = 0;
-  std::vector<bool> exited_;  // By rank.
+  std::vector<bool> exited_;                               // By rank.
+  absl::flat_hash_map<std::string, Likeness> likenesses_;  // By signature.
+  std::optional<absl::Duration> second_look_ends_;
   Exchanges exchanges_;
   Blame blame_;
   Watch watch_;

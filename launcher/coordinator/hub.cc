@@ -24,9 +24,9 @@ constexpr std::string_view kWrongJobToken =
 }  // namespace
 
 Hub::Hub(HubConfig config) : config_(std::move(config)) {
-  if (config_.job)
-    jobs_.emplace(config_.job->settings.job_id(),
-                  Job{CoordinatorCore(*config_.job), config_.token});
+  if (!config_.job) return;
+  jobs_.emplace(config_.job->settings.job_id(), Job{CoordinatorCore(*config_.job), config_.token});
+  tenure_.emplace(*config_.job);
 }
 
 std::vector<Effect> Hub::Handle(absl::Duration now, const Event& event) {
@@ -36,7 +36,59 @@ std::vector<Effect> Hub::Handle(absl::Duration now, const Event& event) {
   return std::exchange(effects_, {});
 }
 
+std::optional<v1::Claim> Hub::claim() const {
+  const JobState& job = jobs_.begin()->second.core.job();
+  if (tenure_->phase() == Tenure::Phase::kSteppedDown || job.outcome ||
+      job.successors.said_goodbye())
+    return std::nullopt;
+  return tenure_->ClaimFor(job);
+}
+
+// The claim may have grown stronger while it travelled, and is then put again.
+std::vector<Effect> Hub::Yield(const v1::Claim& beaten, const v1::Place& winner) {
+  const std::optional<v1::Claim> present = claim();
+  return present && StrengthOf(*present) <= StrengthOf(beaten) ? StepDown(winner)
+                                                               : std::vector<Effect>();
+}
+
+std::vector<Effect> Hub::StepDown(const v1::Place& winner) {
+  std::vector<Effect> effects = jobs_.begin()->second.core.Abdicate();
+  tenure_->StepDown(winner);
+  // In order, so that a run can be replayed.
+  for (const auto& [id, stream] : std::map(streams_.begin(), streams_.end())) {
+    effects.emplace_back(tenure_->Redirect(id, stream.dialled));
+    effects.emplace_back(CloseStream{id});
+  }
+  streams_.clear();
+  return effects;
+}
+
+// Whoever could join the job may also claim it.
+void Hub::TakeClaim(const Command& command) {
+  const v1::ControlRequest& request = command.request;
+  if (!config_.job || config_.is_closed || config_.job->settings.static_ranks() ||
+      request.job_id() != config_.job->settings.job_id() ||
+      !SameToken(command.tokens.job, config_.token)) {
+    effects_.emplace_back(ErrorReply(command.call, "there is no such job"));
+    return;
+  }
+  const Tenure::Contest contest =
+      tenure_->Compare(jobs_.begin()->second.core.job(), request.claim());
+  Reply reply{command.call};
+  reply.reply.set_prevails(contest == Tenure::Contest::kWon);
+  effects_.emplace_back(std::move(reply));
+  if (contest == Tenure::Contest::kLost) Emit(StepDown(request.claim().place()));
+}
+
+void Hub::Emit(std::vector<Effect> effects) {
+  for (Effect& effect : effects) {
+    if (const auto* close = std::get_if<CloseStream>(&effect)) streams_.erase(close->stream);
+    effects_.push_back(std::move(effect));
+  }
+}
+
 void Hub::On(const Tick&, const Event& event) {
+  if (!in_office()) return Emit(tenure_->Expire(now_));
   for (auto& [id, job] : jobs_) Pass(job, job.core.Handle(now_, event));
   if (config_.job) return;
   if (now_ >= *started_ + kStartHold) AskAgain(held_, /*vouched_for=*/false);
@@ -78,6 +130,8 @@ void Hub::On(const StateReceived& received, const Event& event) {
     On(StreamClosed{received.stream}, StreamClosed{received.stream});
     return Refuse(received.stream, "its message is malformed");
   }
+  stream.dialled = state.route().coordinator_address();
+  if (!in_office()) return Emit(tenure_->Answer(now_, received));
   Job* job = Route(received, stream);
   if (job == nullptr) return;
   Pass(*job, job->core.Handle(now_, event));
@@ -196,6 +250,8 @@ Hub::Job* Hub::StartJob(const StateReceived& received, const Stream& stream) {
   config.timeouts.lease = absl::Milliseconds(state.node().lease_ms());
   config.timeouts.last_call = absl::Milliseconds(state.policy().last_call_ms());
   config.timeouts.last_lease = absl::Milliseconds(state.policy().last_lease_ms());
+  config.evict_after = state.policy().evict_after();
+  config.crash_loop = state.policy().crash_loop();
   config.timeouts.backoff = absl::Milliseconds(state.policy().backoff_ms());
   return &jobs_.emplace(*stream.job_id, Job{CoordinatorCore(std::move(config)), stream.token})
               ->second;
@@ -214,6 +270,7 @@ bool Hub::MakeRoom() {
 void Hub::On(const StreamClosed& closed, const Event& event) {
   const auto stream = streams_.extract(closed.stream);
   if (!stream || !stream.mapped().job_id) return;
+  if (!in_office()) return tenure_->NoteClosed(closed.stream);
   for (Job* job : RunsOf(*stream.mapped().job_id)) {
     job->applicants.erase(closed.stream);
     Pass(*job, job->core.Handle(now_, event));
@@ -222,6 +279,13 @@ void Hub::On(const StreamClosed& closed, const Event& event) {
 
 void Hub::On(const Command& command, const Event& event) {
   const v1::ControlRequest& request = command.request;
+  if (request.action() == v1::ControlRequest::CLAIM) return TakeClaim(command);
+  if (!in_office()) {
+    effects_.emplace_back(ErrorReply(command.call,
+                                     "the job's coordinator is not here now; run the command on "
+                                     "one of the job's nodes, without an address"));
+    return;
+  }
   const bool is_owner = request.key() != 0 && request.key() == config_.owner_key;
   const bool is_admitted =
       config_.job || config_.token.empty() || SameToken(command.tokens.coordinator, config_.token);

@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "launcher/coordinator/coordinator_core.h"
+#include "launcher/coordinator/tenure.h"
 
 namespace ptlaunch::coordinator {
 
@@ -38,6 +39,11 @@ class Hub {
 
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
 
+  // These two are for an embedded coordinator. The claim is unset once it has nothing to claim.
+  std::optional<v1::Claim> claim() const;
+  // Another coordinator of the job, at `winner`, has prevailed over this coordinator's claim.
+  std::vector<Effect> Yield(const v1::Claim& beaten, const v1::Place& winner);
+
  private:
   // One run of a job.
   struct Job {
@@ -56,6 +62,8 @@ class Hub {
     AgentId agent{};
     // Since the stream's last state, the job that it applied to has shown that it is alive.
     bool vouched_for = false;
+    // The address at which the node has reached this coordinator.
+    std::string dialled;
   };
 
   void On(const Tick&, const Event& event);
@@ -63,6 +71,11 @@ class Hub {
   void On(const StateReceived& received, const Event& event);
   void On(const StreamClosed& closed, const Event& event);
   void On(const Command& command, const Event& event);
+
+  std::vector<Effect> StepDown(const v1::Place& winner);
+  void TakeClaim(const Command& command);
+  bool in_office() const { return !tenure_ || tenure_->phase() == Tenure::Phase::kInOffice; }
+  void Emit(std::vector<Effect> effects);
 
   // Newest first.
   std::vector<Job*> RunsOf(const std::string& id);
@@ -79,6 +92,8 @@ class Hub {
   void Reject(StreamId stream, const v1::Cause& cause);
 
   HubConfig config_;
+  // Set for an embedded coordinator.
+  std::optional<Tenure> tenure_;
   absl::Duration now_;
   std::optional<absl::Duration> started_;
   std::vector<Effect> effects_;

@@ -4,17 +4,21 @@
 #define PTLAUNCH_LAUNCHER_COORDINATOR_JOB_STATE_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "launcher/coordinator/announcement.h"
 #include "launcher/coordinator/config.h"
 #include "launcher/coordinator/formation.h"
 #include "launcher/coordinator/generation.h"
+#include "launcher/coordinator/ledger.h"
 #include "launcher/coordinator/recovery.h"
 #include "launcher/coordinator/restart_policy.h"
 #include "launcher/coordinator/roster.h"
 #include "launcher/coordinator/run_record.h"
+#include "launcher/coordinator/successors.h"
 #include "launcher/coordinator/survey.h"
 
 namespace ptlaunch::coordinator {
@@ -26,6 +30,8 @@ struct JobState {
   struct Outcome {
     bool succeeded = false;
     Announcement verdict;
+    std::optional<AgentId> herald;
+    bool in_doubt = false;
   };
 
   explicit JobState(Config given)
@@ -33,7 +39,9 @@ struct JobState {
         roster(config.settings),
         formation(config),
         restarts(config.settings.max_restarts(), config.timeouts.backoff),
-        run(config.coordinator_id) {}
+        run(config.coordinator_id),
+        ledger(config.evict_after),
+        successors(config) {}
 
   Phase phase() const {
     if (outcome) return Phase::kFinished;
@@ -53,8 +61,29 @@ struct JobState {
     if (!workers_stopping()) return outcome.has_value();
     const v1::Cause& cause = *generation->blame().cause();
     const Node* host = embedded() ? roster.Find(*config.host) : nullptr;
-    return stop_requested || cause.no_restart() || (host != nullptr && host->state.has_leaving()) ||
+    const bool loses_host = host != nullptr && host->state.has_leaving() && !HandsOver(*host);
+    return stop_requested || cause.no_restart() || loses_host ||
            (!restarts.has_budget() && RestartPolicy::Counts(cause, /*can_go_on=*/true));
+  }
+
+  // Whether the hosting node, which is leaving, passes the job to a successor. After a signal that
+  // leaves too few nodes, the others wait for a replacement at the endpoint instead.
+  bool HandsOver(const Node& host) const {
+    return (host.draining || roster.fit_count() >= config.settings.min_nodes()) &&
+           successors.CanHandOver(roster);
+  }
+
+  // The node that does what is done once for the whole job.
+  std::optional<AgentId> herald() const {
+    if (outcome) return outcome->herald;
+    const Node* host = embedded() ? roster.Find(*config.host) : nullptr;
+    if (host != nullptr && host->state.node().takes_duty()) return host->id();
+    // A node that is on its way out would leave the next node unsure of what it has done already.
+    for (const auto& [arrival, id] : roster.volunteers()) {
+      if (roster.Find(id)->fit) return id;
+    }
+    if (roster.volunteers().empty()) return std::nullopt;
+    return roster.volunteers().begin()->second;
   }
 
   Config config;
@@ -62,12 +91,17 @@ struct JobState {
   Formation formation;
   RestartPolicy restarts;
   RunRecord run;
+  Ledger ledger;
+  Successors successors;
   // Unset between generations. The job's last generation stays, for the status.
   std::optional<Generation> generation;
   std::optional<Recovery> recovery;
   std::optional<Survey> survey;
   std::optional<Outcome> outcome;
   bool stop_requested = false;
+  bool pair_check_is_due = false;
+  // The nodes that have said that they are unfit, and whose hosts the ledger does not blame yet.
+  std::map<AgentId, std::pair<v1::Node, std::string>> unjudged;
 
  private:
   bool At(Generation::Stage stage) const {

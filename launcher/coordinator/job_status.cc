@@ -73,8 +73,10 @@ v1::JobStatus StatusOf(const JobState& job, absl::Duration now) {
   }
   for (const v1::Generation& entry : job.run.history().entries()) {
     v1::Generation& copy = *status.add_history() = entry;
+    copy.clear_hosts();
     if (copy.has_cause()) copy.mutable_cause()->clear_evidence();
   }
+  *status.mutable_hosts() = job.ledger.content().records();
   for (const auto& [id, node] : job.roster.nodes()) {
     v1::NodeStatus& row = *status.add_nodes();
     row.set_hostname(node.state.node().hostname());

@@ -92,6 +92,11 @@ void OrderNodes(std::vector<const v1::AgentState*>& members) {
       [&by_host](const auto* member) { return by_host.at(member->node().hostname()); });
 }
 
+std::string_view AddressFromOutside(const v1::Route& route) {
+  if (!route.advertised_address().empty()) return route.advertised_address();
+  return BesideCoordinator(route) ? std::string_view() : route.source_address();
+}
+
 std::vector<v1::Ticket> MakeTickets(Members members, const v1::Ticket& shared) {
   std::vector<v1::Ticket> tickets(members.size(), shared);
   int world_size = 0;

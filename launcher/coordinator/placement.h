@@ -3,6 +3,7 @@
 #define PTLAUNCH_LAUNCHER_COORDINATOR_PLACEMENT_H_
 
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "proto/messages.pb.h"
@@ -13,6 +14,9 @@ namespace ptlaunch::coordinator {
 // and in their order, and sorts the hosts by their places in the scheduler's list if all have one,
 // then by switch label, NVLink domain and name, node2 before node10.
 void OrderNodes(std::vector<const v1::AgentState*>& members);
+
+// Where other machines reach the node. Empty if the node is on the coordinator's machine.
+std::string_view AddressFromOutside(const v1::Route& route);
 
 // One ticket for each of the ordered members: `shared` with that member's ranks and addresses.
 std::vector<v1::Ticket> MakeTickets(std::span<const v1::AgentState* const> members,

@@ -40,7 +40,7 @@ v1::Cause Node::LossAt(absl::Duration now) const {
 
 void Node::Keep(const v1::AgentState& received) {
   if (received.offers().empty() && received.stacks().empty() && received.arrivals().empty() &&
-      !received.has_pace() && !received.failure().has_evidence() &&
+      !received.has_pace() && !received.has_ledger() && !received.failure().has_evidence() &&
       !received.verdict().has_cause()) {
     state = received;
     return;
@@ -52,6 +52,7 @@ void Node::Keep(const v1::AgentState& received) {
   slim.clear_records();
   slim.clear_arrivals();
   slim.clear_pace();
+  slim.clear_ledger();
   if (slim.has_failure()) slim.mutable_failure()->clear_evidence();
   if (slim.has_verdict()) slim.mutable_verdict()->clear_cause();
   state.CopyFrom(slim);
@@ -92,6 +93,9 @@ Node& Roster::Add(const v1::AgentState& state) {
   Node& node = nodes_[IdOf(state)];
   node.Keep(state);
   node.arrival = ++arrivals_;
+  node.can_follow = state.node().standby_port() != 0;
+  without_standby_ += static_cast<int>(!node.can_follow);
+  if (state.node().takes_duty()) volunteers_[node.arrival] = node.id();
   if (static_ranks_) {
     node.displaced = !by_static_rank_.try_emplace(state.node().node_rank(), node.id()).second;
     vacant_ranks_.erase(state.node().node_rank());
@@ -103,6 +107,12 @@ Node& Roster::Add(const v1::AgentState& state) {
 void Roster::Remove(Node& node) {
   SetStream(node, std::nullopt);
   overdue_.erase(node.id());
+  faulty_.erase(node.id());
+  volunteers_.erase(node.arrival);
+  without_standby_ -= static_cast<int>(!node.can_follow);
+  fit_count_ -= static_cast<int>(node.fit);
+  sound_count_ -= static_cast<int>(node.sound);
+  left_unfit_ += static_cast<int>(!node.fit);
   verdict_count_ -= static_cast<int>(node.has_verdict);
   lingering_count_ -= static_cast<int>(node.lingering);
   leases_.erase({node.expires, node.id()});
@@ -168,8 +178,18 @@ void Roster::ExpireOverdue(absl::Duration now) {
 }
 
 void Roster::Recount(Node& node) {
-  const bool ready = node.stream && !node.member_rank && !node.state.busy() &&
-                     !node.state.has_leaving() && !node.draining && !node.displaced;
+  const v1::Health::Grade grade = node.state.health().grade();
+  const bool fit = !node.state.has_leaving() && !node.draining && grade < v1::Health::UNFIT;
+  const bool sound = fit && grade < v1::Health::FAULTY;
+  fit_count_ += static_cast<int>(fit) - static_cast<int>(std::exchange(node.fit, fit));
+  sound_count_ += static_cast<int>(sound) - static_cast<int>(std::exchange(node.sound, sound));
+  if (fit && !sound) {
+    faulty_.insert(node.id());
+  } else {
+    faulty_.erase(node.id());
+  }
+  const bool ready =
+      fit && node.stream && !node.member_rank && !node.state.busy() && !node.displaced;
   ready_count_ += static_cast<int>(ready) - static_cast<int>(node.ready);
   if (ready != node.ready) ++version_;
   node.ready = ready;

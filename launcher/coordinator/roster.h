@@ -40,7 +40,12 @@ struct Node {
   bool lingering = false;
   // Another node held its static node rank when it arrived, so it can join no new generation.
   bool displaced = false;
+  bool can_follow = false;
   bool draining = false;
+  // It has not been told to leave, does not want to, and has passed its checks or may run anyway.
+  bool fit = false;
+  // It is fit, and its hardware has no lasting fault.
+  bool sound = false;
   bool has_verdict = false;
 
   AgentId id() const { return IdOf(state); }
@@ -49,8 +54,8 @@ struct Node {
   std::string Name() const;
   // The cause to give if the node's lease ends now.
   v1::Cause LossAt(absl::Duration now) const;
-  // Stores all but the large parts of a state: offers, what the workers have shown, evidence and
-  // the verdict's cause.
+  // Stores all but the large parts of a state: offers, what the workers have shown, evidence, the
+  // ledger and the verdict's cause.
   void Keep(const v1::AgentState& received);
 };
 
@@ -87,6 +92,16 @@ class Roster {
   void ExpireOverdue(absl::Duration now);
 
   int ready_count() const { return ready_count_; }
+  int fit_count() const { return fit_count_; }
+  int sound_count() const { return sound_count_; }
+  // The nodes that are present but not fit, and those that have left in that state.
+  int unfit_so_far() const { return size() - fit_count_ + left_unfit_; }
+  // Whether every node could follow a successor of the coordinator.
+  bool all_can_follow() const { return without_standby_ == 0; }
+  // The nodes that take a duty, by arrival.
+  const std::map<uint64_t, AgentId>& volunteers() const { return volunteers_; }
+  // The nodes whose hardware has a lasting fault, and that are still fit.
+  const std::set<AgentId>& faulty() const { return faulty_; }
   int lingering_count() const { return lingering_count_; }
   bool all_have_verdict() const { return verdict_count_ == size(); }
   // Rises whenever a node becomes ready or ceases to be.
@@ -107,10 +122,16 @@ class Roster {
   std::string last_departed_;
   std::set<std::pair<absl::Duration, AgentId>> leases_;
   std::set<AgentId> overdue_;
+  std::set<AgentId> faulty_;
+  std::map<uint64_t, AgentId> volunteers_;
   uint64_t arrivals_ = 0;
   uint64_t version_ = 0;
   int ready_count_ = 0;
   int lingering_count_ = 0;
+  int fit_count_ = 0;
+  int sound_count_ = 0;
+  int left_unfit_ = 0;
+  int without_standby_ = 0;
   int verdict_count_ = 0;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/job/capabilities.h"
+
 namespace ptlaunch::coordinator {
 
 std::optional<RunOrder> RunRecord::OrderOf(const v1::AgentState& state) const {
@@ -57,11 +59,17 @@ void RunRecord::AnnounceRestart() {
   v1::Directive news;
   *news.mutable_ended() = history_.entries().back();
   restarted_generation_ = news.ended().generation();
-  restart_news_.emplace(news, news);
+  v1::Directive brief = news;
+  brief.mutable_ended()->clear_hosts();
+  restart_news_.emplace(std::move(brief), std::move(news));
 }
 
 rpc::SharedPart RunRecord::RestartNewsFor(const v1::AgentState& state) const {
-  if (!restart_news_ || state.generation() != restarted_generation_) return nullptr;
+  // A spare keeps the history too, because it may become the coordinator's successor.
+  const bool is_spare =
+      Can(state.node(), v1::HOST_RECORDS) &&
+      std::max(state.generation(), state.spare_of().generation()) <= restarted_generation_;
+  if (!restart_news_ || (state.generation() != restarted_generation_ && !is_spare)) return nullptr;
   return restart_news_->For(state.node());
 }
 

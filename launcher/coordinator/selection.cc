@@ -43,9 +43,8 @@ std::string JoinClauses(std::string_view first, std::string_view second) {
   return absl::StrCat(first, first.empty() || second.empty() ? "" : "; ", second);
 }
 
-topology::Result<Selection> TakeAll(const topology::Spec& spec,
-                                    std::vector<const v1::AgentState*> members) {
-  OrderNodes(members);
+topology::Result<Selection> TakeInOrder(const topology::Spec& spec,
+                                        std::vector<const v1::AgentState*> members) {
   std::vector<topology::Node> nodes;
   nodes.reserve(members.size());
   for (const v1::AgentState* member : members) {
@@ -62,18 +61,30 @@ topology::Result<Selection> TakeAll(const topology::Spec& spec,
                    JoinClauses(unequal, Printable(SlowTensorLink(*layout, nodes)))};
 }
 
+// A newcomer of another size may not fit the vacant place, and all nodes are then ordered afresh.
+topology::Result<Selection> TakeAll(const topology::Spec& spec,
+                                    std::vector<const v1::AgentState*> members,
+                                    const Seating& seating) {
+  OrderNodes(members);
+  if (auto seated = members; seating.Arrange(seated)) {
+    if (auto sticky = TakeInOrder(spec, std::move(seated))) return sticky;
+  }
+  return TakeInOrder(spec, std::move(members));
+}
+
 topology::Result<Selection> TakeFromFront(const v1::Settings& settings,
-                                          std::vector<const v1::AgentState*> candidates) {
+                                          std::vector<const v1::AgentState*> candidates,
+                                          const Seating& seating) {
   const topology::Spec spec = FromMessage(settings.layout());
   candidates.resize(std::min<size_t>(candidates.size(), settings.max_nodes()));
-  auto largest = TakeAll(spec, candidates);
+  auto largest = TakeAll(spec, candidates, seating);
   int world_size = 0;
   for (const v1::AgentState* candidate : candidates) world_size += candidate->node().nproc();
   while (!largest && std::ssize(candidates) > settings.min_nodes()) {
     world_size -= candidates.back()->node().nproc();
     candidates.pop_back();
     if (!topology::Layout::Create(spec, world_size)) continue;  // Much cheaper than sorting.
-    if (auto smaller = TakeAll(spec, candidates)) return smaller;
+    if (auto smaller = TakeAll(spec, candidates, seating)) return smaller;
   }
   return largest;
 }
@@ -81,15 +92,16 @@ topology::Result<Selection> TakeFromFront(const v1::Settings& settings,
 }  // namespace
 
 topology::Result<Selection> SelectMembers(const v1::Settings& settings,
-                                          std::vector<const v1::AgentState*> candidates) {
-  auto first = TakeFromFront(settings, candidates);
+                                          std::vector<const v1::AgentState*> candidates,
+                                          const Seating& seating) {
+  auto first = TakeFromFront(settings, candidates, seating);
   if (first) return first;
   // An odd node may be all that keeps those behind it out.
   const int nproc = candidates.front()->node().nproc();
   std::erase_if(candidates,
                 [nproc](const v1::AgentState* other) { return other->node().nproc() != nproc; });
   if (std::ssize(candidates) < settings.min_nodes()) return first;
-  auto alike = TakeFromFront(settings, std::move(candidates));
+  auto alike = TakeFromFront(settings, std::move(candidates), seating);
   return alike ? alike : first;
 }
 

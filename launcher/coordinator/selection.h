@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/coordinator/seating.h"
 #include "lib/topology/spec.h"
 #include "proto/messages.pb.h"
 
@@ -18,7 +19,8 @@ struct Selection {
 // Takes as many candidates, from the front, as the job allows and its layout fits. The error is
 // about the largest number.
 topology::Result<Selection> SelectMembers(const v1::Settings& settings,
-                                          std::vector<const v1::AgentState*> candidates);
+                                          std::vector<const v1::AgentState*> candidates,
+                                          const Seating& seating);
 
 }  // namespace ptlaunch::coordinator
 

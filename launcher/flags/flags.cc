@@ -23,6 +23,7 @@ constexpr std::string_view kLayout = "Parallel layout";
 constexpr std::string_view kMeeting = "Finding the other nodes";
 constexpr std::string_view kProgram = "What to run";
 constexpr std::string_view kFailure = "Failures and signals";
+constexpr std::string_view kBadNodes = "Bad nodes";
 constexpr std::string_view kOutput = "Output";
 constexpr std::string_view kDevices = "Devices";
 constexpr std::string_view kClusters = "Clusters";
@@ -109,11 +110,28 @@ constexpr auto kFlags = std::to_array<Flag>({
      "How long a new generation may be silent (default: from --hang-timeout)"},
     {"observe", kOurs, "on|off", kFailure,
      "Follow the steps and collectives of Python workers, to name culprits (default on)"},
+    {"crash-loop", kOurs, "N", kFailure,
+     "End the job after N generations in a row that fail alike and make no progress (default off)"},
+    {"on-event", kOurs, "COMMAND", kFailure,
+     "Run once for the job at each restart, eviction and end, with the event as JSON on stdin"},
     {"report", kOurs, "FILE", kFailure, "Write the result and each generation's history as JSON"},
     {"shutdown-timeout", kTorchrun, "SECONDS", kFailure,
      "Time between asking workers to stop and killing them (default 30)"},
     {"signals-to-handle", kTorchrun, "LIST", kFailure,
      "Signals that are passed on and stop the job (default SIGTERM, SIGINT, SIGHUP, SIGQUIT)"},
+
+    {"health-check", kOurs, "COMMAND", kBadNodes,
+     "Each node runs it before joining and after each failure; non-zero means that the node is "
+     "sick"},
+    {"health-timeout", kOurs, "SECONDS", kBadNodes,
+     "How long that command, or the GPU driver, may take to answer (default 60)"},
+    {"device-checks", kOurs, "on|off", kBadNodes,
+     "Watch the GPUs and InfiniBand ports (default on)"},
+    {"evict-after", kOurs, "N", kBadNodes,
+     "Swap a host for a spare after it alone has been blamed N times (default 2; 0 for never)"},
+    {"evict-codes", kOurs, "LIST", kBadNodes, "Exit codes by which a worker asks for another node"},
+    {"force", kTypedOnly, "", kBadNodes, "Drain the node even if the job must then end", 0,
+     For(kDrain)},
 
     {"log-dir", kTorchrun, "FOLDER", kOutput, "Where log and error files go; /dev/null for none"},
     {"redirects", kTorchrun, "STREAMS", kOutput,

@@ -225,7 +225,10 @@ void DescribeDevices(FlagReader& flags, const Machine& machine, Job& job) {
         flags.Warn(absl::StrCat("more tasks than GPUs: this is task ", *task,
                                 " of its host, which shows ", ids.size()));
       ids = {ids[*task % ids.size()]};
-      if (!visible.empty()) visible = {visible[*task % visible.size()]};
+      if (!visible.empty()) {
+        job.first_device = static_cast<int>(*task % visible.size());
+        visible = {visible[job.first_device]};
+      }
     }
   }
   for (const std::string& id : ids)

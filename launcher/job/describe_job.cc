@@ -146,18 +146,40 @@ void ReadHangTimeout(FlagReader& flags, Timeouts& timeouts) {
     flags.WarnAbout("startup-timeout", "has no effect without --hang-timeout");
 }
 
+std::set<int> ReadExitCodes(FlagReader& flags, std::string_view flag) {
+  std::set<int> codes;
+  const std::string list = flags.Text(flag);
+  for (const std::string_view text : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+    int code = 0;
+    if (!absl::SimpleAtoi(text, &code) || code < 1 || code > 255)
+      flags.Refuse(flag, "expected exit codes from 1 to 255, as in 2,42");
+    codes.insert(code);
+  }
+  return codes;
+}
+
+Care ReadCare(FlagReader& flags) {
+  const Care usual;
+  Care care{.evict_after = flags.Integer("evict-after", usual.evict_after, 0, INT_MAX),
+            .crash_loop = flags.Integer("crash-loop", usual.crash_loop, 0, INT_MAX),
+            .evict_codes = ReadExitCodes(flags, "evict-codes"),
+            .health_check = flags.Text("health-check"),
+            .on_event = flags.Text("on-event"),
+            .health_timeout = flags.Seconds("health-timeout", usual.health_timeout)};
+  if (care.health_timeout == absl::ZeroDuration())
+    flags.Refuse("health-timeout", "expected a number of seconds above 0");
+  if (flags.Has("device-checks") && !ParseSwitch(flags.Text("device-checks"), care.device_checks))
+    flags.Refuse("device-checks", "expected on or off");
+  return care;
+}
+
 void ReadFailurePolicy(FlagReader& flags, Job& job) {
   job.timeouts.backoff = flags.Seconds("restart-backoff", absl::ZeroDuration());
   ReadHangTimeout(flags, job.timeouts);
   if (flags.Has("observe") && !ParseSwitch(flags.Text("observe"), job.observe))
     flags.Refuse("observe", "expected on or off");
-  const std::string codes = flags.Text("no-restart-codes");
-  for (const std::string_view text : absl::StrSplit(codes, ',', absl::SkipWhitespace())) {
-    int code = 0;
-    if (!absl::SimpleAtoi(text, &code) || code < 1 || code > 255)
-      flags.Refuse("no-restart-codes", "expected exit codes from 1 to 255, as in 2,42");
-    job.no_restart_codes.insert(code);
-  }
+  job.no_restart_codes = ReadExitCodes(flags, "no-restart-codes");
+  job.care = ReadCare(flags);
 }
 
 // Python finds sitecustomize there, which installs the observer and lets ptlaunch ask for stacks.
@@ -228,6 +250,8 @@ Job DescribeShape(FlagReader& flags, std::span<const config::NcclOption> nccl,
   job.credentials = machine.credentials;
   job.convention = machine.dialect.convention;
   job.slurm_job_id = machine.Variable("SLURM_JOB_ID");
+  job.slurm_node = machine.arrangement.in_slurm_step ? machine.Variable("SLURMD_NODENAME") : "";
+  job.outlives_srun = machine.arrangement.outlives_srun;
   job.support_folder = machine.support_folder;
   job.in_slurm_step = machine.arrangement.in_slurm_step;
   // SLURM ends a step whose srun is gone. Over ssh, only silence shows a dead link.

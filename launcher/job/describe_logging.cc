@@ -81,9 +81,10 @@ Logging DescribeLogging(FlagReader& flags, const Machine& machine) {
       .error_file = machine.Variable("TORCHELASTIC_ERROR_FILE"),
       .report_file = flags.Text("report"),
       .termination_log = machine.termination_log,
-      .quiet = (machine.arrangement.remote || machine.arrangement.in_slurm_step) &&
-               machine.arrangement.is_host == false && !flags.Has("coordinator"),
+      .is_merged = (machine.arrangement.remote || machine.arrangement.in_slurm_step) &&
+                   machine.arrangement.is_host && !flags.Has("coordinator"),
   };
+  logging.quiet = logging.is_merged && machine.arrangement.is_host == false;
 
   const std::string folder = flags.Text("log-dir");
   logging.temporary = folder.empty();

@@ -213,6 +213,7 @@ Rendezvous DescribeRendezvous(FlagReader& flags, const Machine& machine, Timeout
   if (rendezvous.static_ranks && !ParseAddress(endpoint.host))
     rendezvous.master_name = endpoint.host;
   rendezvous.port_choices = machine.arrangement.port_choices;
+  if (!rendezvous.static_ranks) rendezvous.total_nodes = machine.arrangement.total_nodes;
   if (rendezvous.port_choices > 1) rendezvous.fixed_store_port = false;
   if (rendezvous.endpoint.port == 0) {
     flags.Fail("port 0 picks any free port, which other nodes cannot know; name a port");

@@ -162,10 +162,17 @@ void InspectCredentials(FlagReader& flags, Machine& machine) {
 void InspectDevices(const FlagReader& flags, Machine& machine) {
   const std::string kind = absl::AsciiStrToLower(flags.Text("nproc-per-node"));
   // Without persistence mode a healthy driver can take many seconds. A job that only gets warnings
-  // from the answer should not wait long for a sick one.
+  // from the answer does without it if the driver is slow.
   const bool needed = kind == "auto" || kind == "gpu" || flags.Has("numa-binding") ||
                       (kind.empty() && machine.arrangement.fill_gpus);
-  machine.gpus = devices::DiscoverGpus(absl::Seconds(needed ? 60 : 10));
+  // NVLink can span hosts only where this folder exists, and its domains then order the nodes.
+  const bool helps =
+      flags.Has("virtual-local-rank") || access("/dev/nvidia-caps-imex-channels", F_OK) == 0;
+  machine.gpus = devices::DiscoverGpus(needed  ? absl::Seconds(60)
+                                       : helps ? absl::Seconds(10)
+                                               : absl::Milliseconds(250));
+  if (!needed && !helps && absl::IsDeadlineExceeded(machine.gpus.status()))
+    machine.gpus = std::vector<devices::Gpu>();
   if (kind == "auto" || kind == "cpu") machine.cpu_count = devices::UsableCpuCount();
   if (flags.Has("numa-binding") || machine.dialect.cores)
     machine.cpus = devices::DiscoverCpus(AllowedCpus());

@@ -30,6 +30,9 @@ struct Arrangement {
   bool among_others = false;
   // Standard input and the console belong to the launcher that started this one.
   bool remote = false;
+  // See Rendezvous and Job.
+  int total_nodes = 0;
+  bool outlives_srun = false;
 };
 
 // What the launcher whose line the user typed does in another way than torchrun.

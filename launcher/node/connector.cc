@@ -13,6 +13,9 @@ namespace {
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(20);
 // An earlier job that is shutting down may hold the port for a moment.
 constexpr absl::Duration kPortPatience = absl::Seconds(2);
+// The kernel accepts connections for a process that is frozen. A node that waited a whole lease
+// there in each round of its search would keep the successor waiting.
+constexpr absl::Duration kSecondChance = absl::Seconds(2);
 
 Role ChooseRole(const Rendezvous& rendezvous, const std::string& hostname) {
   if (rendezvous.one_node()) return Role::kHost;
@@ -23,29 +26,51 @@ Role ChooseRole(const Rendezvous& rendezvous, const std::string& hostname) {
 
 }  // namespace
 
-Connector::Connector(Rendezvous rendezvous, const std::string& hostname, uint64_t seed)
+DirectiveCame DirectiveCame::From(const v1::Directive& directive) {
+  DirectiveCame came{.is_ticket = directive.has_run()};
+  if (directive.capabilities() != 0) came.succession = directive.succession();
+  if (directive.has_moved()) came.moved = {directive.moved().address(), directive.moved().port()};
+  return came;
+}
+
+Connector::Connector(Rendezvous rendezvous, const std::string& hostname, uint64_t agent_id,
+                     int standby_port)
     : rendezvous_(std::move(rendezvous)),
       hostname_(hostname),
       role_(ChooseRole(rendezvous_, hostname)),
-      random_(seed),
+      random_(agent_id),
+      search_(agent_id, standby_port),
       backoff_(kFirstBackoff) {}
 
-std::vector<Effect> Connector::Handle(absl::Duration now, const Event& event) {
+std::vector<Effect> Connector::Handle(absl::Duration now, const Event& event, bool is_leaving) {
   now_ = now;
+  is_leaving_ = is_leaving;
   return std::visit([this](const auto& alternative) { return On(alternative); }, event);
 }
 
-std::vector<Effect> Connector::On(const Begin&) { return {DialAfter{absl::ZeroDuration(), role_}}; }
+std::vector<Effect> Connector::On(const Begin&) {
+  step_ = search_.Next(now_, /*may_take_over=*/false);
+  return {DialAfter{absl::ZeroDuration(), role_}};
+}
 
 std::vector<Effect> Connector::On(const DialSucceeded& dialled) {
   phase_ = dialled.hosts ? Phase::kHosting : Phase::kConnected;
+  // A node that has the endpoint keeps it, even after its coordinator has stepped down.
+  if (dialled.hosts && !step_.takeover) role_ = Role::kJoin;
   port_held_since_.reset();
   stream_was_answered_ = false;
-  std::vector<Effect> effects = {agent::Connected{dialled.route, dialled.hosts}};
+  peer_is_in_office_ = false;
+  // The endpoint may also be dialled by its address, as the place of the last coordinator.
+  const bool is_at_endpoint =
+      !step_.place || (peer_.is_at_endpoint && dialled.peer.ToString() == peer_.place.ToString());
+  peer_ = {dialled.peer, is_at_endpoint, dialled.hosts};
+  std::vector<Effect> effects = {
+      agent::Connected{dialled.route, dialled.hosts, is_at_endpoint ? "" : dialled.peer.ToString(),
+                       step_.was_silent ? std::optional(kSecondChance) : std::nullopt}};
   // A node that was told to host does so even if the endpoint is not its address, because the
   // address may be translated to it. If two nodes were told to host, each would wait for the other
   // in silence. So such a node checks who answers at the endpoint.
-  if (dialled.hosts && rendezvous_.is_host && !rendezvous_.one_node() &&
+  if (dialled.hosts && !step_.takeover && rendezvous_.is_host && !rendezvous_.one_node() &&
       rendezvous_.port_choices == 1)
     effects.emplace_back(ProbeAfter{});
   return effects;
@@ -64,24 +89,41 @@ std::vector<Effect> Connector::On(const DialFailed& failed) {
   if (absl::IsFailedPrecondition(failed.error) ||
       (port_held_since_ && now_ - *port_held_since_ >= kPortPatience))
     return GiveUp(MakeCause(v1::Cause::BAD_SETUP, reason));
-  return {agent::Disconnected{reason, absl::IsNotFound(failed.error)}, BackOff()};
+  const bool refused = absl::IsNotFound(failed.error);
+  // A shortage in this process says nothing about the peer.
+  const Search::Sign sign = refused                                   ? Search::Sign::kGone
+                            : absl::IsResourceExhausted(failed.error) ? Search::Sign::kAlive
+                                                                      : Search::Sign::kSilent;
+  Miss(sign, {reason, refused});
+  return {problem_, DialNext()};
 }
 
 std::vector<Effect> Connector::On(const DirectiveCame& came) {
+  if (came.moved) {
+    Miss(Search::Sign::kGone, {"it has moved to " + came.moved->ToString()});
+    search_.Redirect(*came.moved);
+    return {problem_, DialNext()};
+  }
   stream_was_answered_ = true;
   job_has_started_ |= came.is_ticket;
   backoff_ = kFirstBackoff;
   if (!rendezvous_.uses_daemon)
     longest_backoff_ = LongestDialPauseOfSurvivors(rendezvous_.max_nodes);
-  return {};
+  if (!came.succession) return {};
+  peer_is_in_office_ = true;
+  search_.Found(peer_, *came.succession);
+  if (!came.succession->has_goodbye() || phase_ == Phase::kHosting) return {};
+  Miss(Search::Sign::kGone, {"its node is leaving"});
+  return {problem_, DialNext()};
 }
 
 std::vector<Effect> Connector::On(const StreamEnded&) {
-  return {
-      agent::Disconnected{stream_was_answered_ ? "the connection closed"
-                                               : "the port is open, but no ptlaunch coordinator "
-                                                 "answers there, or its TLS settings differ"},
-      BackOff()};
+  // A successor that has not taken over closes each connection at once.
+  Miss(peer_is_in_office_ ? std::nullopt : std::optional(Search::Sign::kAlive),
+       {stream_was_answered_ ? "the connection closed"
+                             : "the port is open, but no ptlaunch coordinator answers there, or "
+                               "its TLS settings differ"});
+  return {problem_, DialNext()};
 }
 
 std::vector<Effect> Connector::On(ProbeFound found) {
@@ -98,15 +140,31 @@ std::vector<Effect> Connector::On(ProbeFound found) {
 
 std::vector<Effect> Connector::On(const agent::Redial&) {
   if (phase_ != Phase::kConnected) return {};
-  return {BackOff()};
+  Miss(Search::Sign::kSilent, {"no answer"});
+  return {DialNext()};
+}
+
+// The present stream or attempt has come to nothing.
+void Connector::Miss(std::optional<Search::Sign> sign, agent::Disconnected problem) {
+  if (std::exchange(peer_is_in_office_, false)) {
+    search_.Begin(now_, sign);
+  } else {
+    search_.Note(*sign);
+  }
+  if (search_.is_at_first_stop()) problem_ = std::move(problem);
 }
 
 // The delay is uneven, so that a large job's agents do not all come back at the same moment.
-DialAfter Connector::BackOff() {
+DialAfter Connector::DialNext() {
   phase_ = Phase::kDialling;
-  const absl::Duration delay = backoff_ * static_cast<int>(500 + (random_() % 500)) / 1000;
+  step_ = search_.Next(now_, /*may_take_over=*/!is_leaving_);
+  DialAfter dial{.role = step_.may_host ? role_ : Role::kJoin,
+                 .place = step_.place,
+                 .takeover = step_.takeover};
+  if (!step_.begins_round) return dial;
+  dial.delay = backoff_ * static_cast<int>(500 + (random_() % 500)) / 1000;
   backoff_ = std::min(backoff_ * 1.5, longest_backoff_);
-  return {delay, role_};
+  return dial;
 }
 
 std::vector<Effect> Connector::GiveUp(const v1::Cause& cause) {

@@ -2,7 +2,7 @@
 // try again, and when to give up. It has no clock or socket, so the simulator can drive it.
 //
 //   dialling -> connected -> dialling again, when the stream ends
-//            -> hosting, for the rest of the process's life
+//            -> hosting -> dialling again, when the coordinator steps down
 //            -> gave up
 #ifndef PTLAUNCH_LAUNCHER_NODE_CONNECTOR_H_
 #define PTLAUNCH_LAUNCHER_NODE_CONNECTOR_H_
@@ -17,6 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "agent/core/events.h"
+#include "launcher/node/search.h"
 #include "lib/job/job.h"
 #include "lib/job/timing.h"
 
@@ -35,6 +36,8 @@ struct DialSucceeded {
   v1::Route route;
   // The node has taken the endpoint's port and started the coordinator.
   bool hosts = false;
+  // The far end of the connection.
+  HostPort peer;
 };
 struct DialFailed {
   // NotFound if nothing listens at the endpoint, AlreadyExists if this node should host but another
@@ -43,7 +46,12 @@ struct DialFailed {
   absl::Status error;
 };
 struct DirectiveCame {
+  static DirectiveCame From(const v1::Directive& directive);
+
   bool is_ticket = false;
+  // Set if the directive comes from a coordinator in office, to a node of its job.
+  std::optional<v1::Succession> succession;
+  std::optional<HostPort> moved;
 };
 struct StreamEnded {};
 enum class ProbeFound : uint8_t { kThisNode, kAnotherCoordinator, kNobody };
@@ -55,6 +63,10 @@ using Event = std::variant<Begin, DialSucceeded, DialFailed, DirectiveCame, Stre
 struct DialAfter {
   absl::Duration delay;
   Role role = Role::kJoin;
+  // Set if the attempt is not at the user's endpoint.
+  std::optional<HostPort> place;
+  // Set if the node must start a coordinator on its standby port, which `place` then is.
+  std::optional<Takeover> takeover;
 };
 // After the delay, find out who answers at the endpoint.
 struct ProbeAfter {
@@ -64,10 +76,12 @@ using Effect = std::variant<DialAfter, ProbeAfter, agent::Event>;
 
 class Connector {
  public:
-  // `seed` spreads the retries of different nodes.
-  Connector(Rendezvous rendezvous, const std::string& hostname, uint64_t seed);
+  // `standby_port` is where the node would serve as a successor.
+  Connector(Rendezvous rendezvous, const std::string& hostname, uint64_t agent_id,
+            int standby_port = 0);
 
-  std::vector<Effect> Handle(absl::Duration now, const Event& event);
+  // A node that `is_leaving` never takes over.
+  std::vector<Effect> Handle(absl::Duration now, const Event& event, bool is_leaving = false);
 
  private:
   enum class Phase : uint8_t { kDialling, kConnected, kHosting, kGaveUp };
@@ -79,13 +93,22 @@ class Connector {
   std::vector<Effect> On(const StreamEnded&);
   std::vector<Effect> On(ProbeFound found);
   std::vector<Effect> On(const agent::Redial&);
-  DialAfter BackOff();
+  void Miss(std::optional<Search::Sign> sign, agent::Disconnected problem);
+  DialAfter DialNext();
   std::vector<Effect> GiveUp(const v1::Cause& cause);
 
   Rendezvous rendezvous_;
   std::string hostname_;
   Role role_;
   std::minstd_rand random_;
+  Search search_;
+  Search::Step step_;
+  // The far end of the present stream, and whether that is a coordinator in office.
+  Search::Coordinator peer_;
+  bool peer_is_in_office_ = false;
+  // What is wrong at the search's first stop.
+  agent::Disconnected problem_;
+  bool is_leaving_ = false;
   Phase phase_ = Phase::kDialling;
   absl::Duration now_;
   absl::Duration backoff_;

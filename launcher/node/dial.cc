@@ -16,6 +16,9 @@ namespace ptlaunch {
 namespace {
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
+// In a search, the next stop may be the right one. This leaves the kernel time for a second
+// attempt.
+constexpr absl::Duration kSearchTimeout = absl::Milliseconds(1200);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(2);
 
 bool IsReachable(const std::string& address) {
@@ -134,12 +137,13 @@ std::string AdvertisedAddress(const std::string& local_addr) {
 
 }  // namespace
 
-Dialled Dial(const Job& job, node::Role role) {
+Dialled Dial(const Job& job, const node::DialAfter& dial) {
   const Rendezvous& rendezvous = job.rendezvous;
   if (!rendezvous.one_node()) {
     if (absl::Status status = rpc::StartRuntime(); !status.ok()) return {.connection = status};
   }
-  Dialled dialled = HostOrJoin(job, role);
+  Dialled dialled = dial.place ? Dialled{.connection = Connect(*dial.place, kSearchTimeout)}
+                               : HostOrJoin(job, dial.role);
   if (!dialled.connection.ok()) return dialled;
   v1::Route& route = dialled.route;
   route.set_coordinator_address(PeerEnd(dialled.connection->get()).host);
@@ -153,6 +157,28 @@ Dialled Dial(const Job& job, node::Role role) {
     if (IsReachable(interface.address)) route.add_interface_addresses(interface.address);
   }
   return dialled;
+}
+
+absl::StatusOr<std::optional<v1::Place>> PutClaim(const Job& job, const HostPort& rival,
+                                                  v1::Claim claim) {
+  const auto addresses = Resolve(rival.host);
+  if (!addresses.ok()) return addresses.status();
+  auto connection = ConnectToAny(*addresses, rival.port);
+  if (!connection.ok()) return connection.status();
+  v1::Place place;
+  place.set_address(PeerEnd(connection->get()).host);
+  place.set_port(rival.port);
+  const std::string advertised = AdvertisedAddress(job.rendezvous.local_addr);
+  claim.mutable_place()->set_address(advertised.empty() ? LocalEnd(connection->get()).host
+                                                        : advertised);
+  v1::ControlRequest request;
+  request.set_action(v1::ControlRequest::CLAIM);
+  request.set_job_id(job.rendezvous.job_id);
+  *request.mutable_claim() = std::move(claim);
+  const auto reply =
+      rpc::Control(*std::move(connection), job.credentials, request, kIdentifyTimeout);
+  if (!reply.ok()) return reply.status();
+  return reply->prevails() ? std::optional(place) : std::nullopt;
 }
 
 node::ProbeFound ProbeEndpoint(const Job& job, uint64_t own_coordinator_id) {

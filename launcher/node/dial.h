@@ -9,6 +9,7 @@
 #include "launcher/node/connector.h"
 #include "lib/job/job.h"
 #include "lib/os/fd.h"
+#include "proto/control.pb.h"
 #include "proto/messages.pb.h"
 
 namespace ptlaunch {
@@ -22,7 +23,12 @@ struct Dialled {
 };
 
 // One attempt. The endpoint is resolved afresh, since a name may appear or move between attempts.
-Dialled Dial(const Job& job, node::Role role);
+Dialled Dial(const Job& job, const node::DialAfter& dial);
+
+// Puts the claim of this node's coordinator to whatever listens at `rival`. Returns the rival's
+// place if the rival prevails, and an error if nothing answers there.
+absl::StatusOr<std::optional<v1::Place>> PutClaim(const Job& job, const HostPort& rival,
+                                                  v1::Claim claim);
 
 node::ProbeFound ProbeEndpoint(const Job& job, uint64_t own_coordinator_id);
 

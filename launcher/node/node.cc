@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
-#include <cerrno>
 #include <chrono>
 #include <future>
-#include <list>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -14,9 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/agent.h"
-#include "launcher/coordinator/coordinator.h"
+#include "launcher/node/batch_host.h"
 #include "launcher/node/connector.h"
 #include "launcher/node/dial.h"
+#include "launcher/node/hosting.h"
 #include "launcher/status/handle.h"
 #include "launcher/status/http_server.h"
 #include "lib/job/capabilities.h"
@@ -29,13 +28,16 @@
 namespace ptlaunch {
 namespace {
 
-agent::Config MakeAgentConfig(const Job& job) {
+agent::Config MakeAgentConfig(const Job& job, const Fd& standby, bool watches_devices) {
   const Rendezvous& rendezvous = job.rendezvous;
   agent::Config config{.endpoint = rendezvous.endpoint.ToString(),
                        .timeouts = job.timeouts,
                        .uses_daemon = rendezvous.uses_daemon,
                        .no_restart_codes = job.no_restart_codes,
-                       .device_names = job.device_names};
+                       .device_names = job.device_names,
+                       .care = job.care,
+                       .watches_devices = watches_devices,
+                       .is_closed = rendezvous.total_nodes > 0};
   config.settings.set_job_id(rendezvous.job_id);
   config.settings.set_min_nodes(rendezvous.min_nodes);
   config.settings.set_max_nodes(rendezvous.max_nodes);
@@ -56,6 +58,9 @@ agent::Config MakeAgentConfig(const Job& job) {
   config.node.set_nvlink_domain(job.locality.nvlink_domain);
   config.node.set_wants_history(!job.logging.report_file.empty());
   config.node.set_capabilities(kCapabilities);
+  if (standby) config.node.set_standby_port(LocalEnd(standby.get()).port);
+  config.node.set_takes_duty(!job.care.on_event.empty() || job.in_slurm_step);
+  config.node.set_slurm_node(job.slurm_node);
   return config;
 }
 
@@ -63,28 +68,34 @@ agent::Config MakeAgentConfig(const Job& job) {
 // that a thread which is stuck in a name lookup can be left behind.
 class Node {
  public:
-  Node(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper)
+  Node(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper, NodeLife& life,
+       std::optional<agent::DeviceWatcher> watcher, Fd standby)
       : job_(job),
-        config_(MakeAgentConfig(job)),
+        life_(life),
+        config_(MakeAgentConfig(job, standby, watcher.has_value())),
         agent_(
-            loop_, job, config_, logs, std::move(keeper),
+            loop_, job, config_, logs, std::move(keeper), std::move(watcher),
             {.send =
                  [this](v1::AgentState state) {
                    if (client_) {
                      client_->Send(std::move(state));
-                   } else if (coordinator_) {
-                     coordinator_->FromOwnAgent(std::move(state));
+                   } else if (hosts_) {
+                     hosting_.coordinator().FromOwnAgent(std::move(state));
                    }
                  },
              .redial = [this] { Handle(agent::Redial{}); },
-             .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); }}),
+             .gloo_interface = [this](const v1::Ticket& ticket) { return GlooInterface(ticket); },
+             .on_checked = [this] { Handle(node::Begin{}); },
+             .on_ending = [this](const Ending& ending) { NoteEnding(ending); }}),
+        hosting_(loop_, job, config_, agent_, std::move(standby)),
         handle_(
             loop_, job.rendezvous.job_id, config_.node.agent_id(), job.credentials.tls,
             [this](const absl::Status& status) {
               Warn(absl::StrCat("ptlaunch status cannot find this job: ", status.message()));
             },
             job.slurm_job_id),
-        connector_(job.rendezvous, job.hostname, config_.node.agent_id()) {}
+        connector_(job.rendezvous, job.hostname, config_.node.agent_id(),
+                   config_.node.standby_port()) {}
 
   int Run() {
     if (!job_.rendezvous.one_node()) {
@@ -98,7 +109,8 @@ class Node {
       const auto serving = control::ServeHttp(*job_.http, handle_);
       serving.ok() ? agent_.output().Say(*serving) : Warn(serving.status().message());
     }
-    Handle(node::Begin{});
+    if (job_.in_slurm_step && !job_.rendezvous.one_node()) batch_host_.emplace(loop_, job_, agent_);
+    if (job_.care.health_check.empty()) Handle(node::Begin{});
     loop_.Run();
     return agent_.exit_code();
   }
@@ -112,100 +124,101 @@ class Node {
         [this](node::ProbeAfter& probe) { StartProbing(probe.delay); },
         [this](agent::Event& for_agent) { agent_.Post(std::move(for_agent)); },
     };
-    for (node::Effect& effect : connector_.Handle(MonotonicNow(), event))
+    for (node::Effect& effect : connector_.Handle(
+             MonotonicNow(), event, agent_.core().phase() >= agent::AgentCore::Phase::kLeaving))
       std::visit(carry_out, effect);
   }
 
-  void StartDialling(node::DialAfter dial) {
+  void StartDialling(const node::DialAfter& dial) {
     client_.reset();
+    if (std::exchange(hosts_, false)) {
+      hosting_.Retire();
+      agent_.SetQuiet(job_.logging.is_merged);
+      life_.speaks_for_job = false;
+    }
+    if (!life_.has_verdict) life_.is_herald = false;
     dialler_->Post(
         [this, dial, first = !std::exchange(has_dialled_, true), check = hostname_is_reachable_] {
           if (first && check.valid()) check.wait_for(std::chrono::seconds(1));
           absl::SleepFor(dial.delay);
-          loop_.Post(
-              [this, dialled = Dial(job_, dial.role)]() mutable { OnDialled(std::move(dialled)); });
+          loop_.Post([this, dial, dialled = Dial(job_, dial)]() mutable {
+            OnDialled(dial, std::move(dialled));
+          });
         });
   }
 
   void StartProbing(absl::Duration delay) {
     dialler_->Post([this, delay] {
       absl::SleepFor(delay);
-      loop_.Post([this, found = ProbeEndpoint(job_, coordinator_id_)] { Handle(found); });
+      loop_.Post(
+          [this, found = ProbeEndpoint(job_, hosting_.first_coordinator_id())] { Handle(found); });
     });
   }
 
-  void OnDialled(Dialled dialled) {
+  void OnDialled(const node::DialAfter& dial, Dialled dialled) {
     if (!dialled.connection.ok()) {
       const absl::Status& error = dialled.connection.status();
       handle_.SetWaiting(
           absl::StrCat("the coordinator at ", config_.endpoint, ": ", error.message()));
       return Handle(node::DialFailed{error});
     }
-    handle_.SetCoordinator(PeerEnd(dialled.connection->get()));
+    const HostPort peer = PeerEnd(dialled.connection->get());
+    handle_.SetCoordinator(peer);
     const auto on_directive = [this](v1::Directive directive) {
-      Handle(node::DirectiveCame{directive.has_run()});
-      agent_.Post(std::move(directive));
+      OnDirective(std::move(directive));
     };
-    if (dialled.listener) {
-      if (const absl::Status status = Host(std::move(dialled.listener)); !status.ok())
-        return agent_.GiveUp(status);
-      coordinator_->AttachOwnAgent(job_.credentials.tokens, on_directive);
+    if (dialled.listener || dial.takeover) {
+      if (job_.rendezvous.one_node()) dialler_.reset();
+      const absl::Status status = dial.takeover
+                                      ? hosting_.TakeOver(*dial.takeover)
+                                      : hosting_.HostAtEndpoint(std::move(dialled.listener));
+      if (!status.ok()) return agent_.GiveUp(status);
+      hosts_ = true;
+      must_announce_ = dial.takeover.has_value();
+      hosting_.coordinator().AttachOwnAgent(job_.credentials.tokens, on_directive);
     } else {
       client_.emplace(loop_, *std::move(dialled.connection), job_.credentials,
                       rpc::Client::Handlers{on_directive, [this] { Handle(node::StreamEnded{}); }});
     }
-    Handle(node::DialSucceeded{std::move(dialled.route), coordinator_.has_value()});
+    Handle(node::DialSucceeded{std::move(dialled.route), hosts_, peer});
   }
 
-  absl::Status Host(Fd listener) {
-    const Rendezvous& rendezvous = job_.rendezvous;
-    if (rendezvous.one_node()) dialler_.reset();
-    const bool is_guarded = !job_.credentials.tokens.job.empty() || job_.credentials.tls.on();
-    coordinator::Coordinator& coordinator = coordinator_.emplace(
-        loop_,
-        coordinator::HubConfig{
-            .id = coordinator_id_,
-            .job = coordinator::Config{.coordinator_id = coordinator_id_,
-                                       .host = AgentId{config_.node.agent_id()},
-                                       .settings = config_.settings,
-                                       .timeouts = job_.timeouts,
-                                       .epoch = MonotonicEpoch()},
-            .token = job_.credentials.tokens.job,
-            .is_closed = rendezvous.one_node(),
-            // With several ports to choose from, the nodes find theirs by the id.
-            .tells_job_id = is_guarded || rendezvous.port_choices > 1},
-        job_.credentials.tls, [this](std::string text) { agent_.output().Say(std::move(text)); });
-    if (!rendezvous.one_node()) {
-      if (absl::Status status = coordinator.StartServer(); !status.ok()) return status;
-      if (!LeavesFree(Fd(dup(listener.get())).get(), ReservedDescriptors() + rendezvous.min_nodes))
-        return SystemError(EMFILE, "the coordinator cannot keep a connection to each node");
+  void OnDirective(v1::Directive directive) {
+    const auto came = node::DirectiveCame::From(directive);
+    if (came.succession) NoteStanding(directive);
+    if (came.moved && hosts_ && was_in_doubt_) {
+      agent_.output().Say(absl::StrCat(
+          job_.hostname,
+          " was cut off, and the nodes that it took for lost have carried the job on"));
     }
-    const HostPort served = LocalEnd(listener.get());
-    Route(std::move(listener), coordinator);
-    // Whatever address a one-node job names, its scripts may dial the same port on localhost.
-    if (rendezvous.one_node() && served.host != kLoopbackAddress) {
-      if (auto local = Listen({std::string(kLoopbackAddress), served.port}); local.ok())
-        Route(*std::move(local), coordinator);
-    }
-    agent_.store().ShareCoordinatorPort(served.port);
-    return absl::OkStatus();
+    // The directive goes first, because the Connector may answer it by closing the link.
+    agent_.Post(std::move(directive));
+    Handle(came);
   }
 
-  // Serves gRPC and PyTorch's store on the one port that the user named, by each caller's first
-  // byte.
-  void Route(Fd listener, coordinator::Coordinator& coordinator) {
-    const auto route = [this, &coordinator](Fd caller, char first_byte) {
-      // HTTP/2 opens with "PRI * HTTP/2.0", and TLS with 0x16. The store's opcodes are lower.
-      if (first_byte == 'P' || first_byte == 0x16) return coordinator.Serve(std::move(caller));
-      agent_.store().ServeFromCoordinatorPort(std::move(caller));
-    };
-    listeners_.emplace_back(
-        loop_, std::move(listener),
-        [this, route](Fd caller) { agent_.doorway().Hold(std::move(caller), route); },
-        Listener::Options{.on_starved = [this](const absl::Status& status) {
-          agent_.store().AwaitsWorkersOnCoordinatorPort() ? agent_.GiveUp(status)
-                                                          : Warn(status.message());
-        }});
+  void NoteStanding(const v1::Directive& directive) {
+    if (std::exchange(must_announce_, false) && hosts_) {
+      agent_.SetQuiet(false);
+      agent_.output().Say(absl::StrCat(job_.hostname, " has taken over the coordinator, on port ",
+                                       config_.node.standby_port()));
+      life_.saw_loss = true;
+    }
+    was_in_doubt_ = directive.in_doubt();
+    if (batch_host_) batch_host_->Take(directive);
+    if (life_.has_verdict) return;
+    const v1::Succession& succession = directive.succession();
+    life_.speaks_for_job =
+        hosts_ && !directive.in_doubt() && !succession.on_loss() && !succession.has_goodbye();
+    life_.is_herald = directive.duty() == v1::Directive::HERALD && !directive.in_doubt();
+    life_.has_verdict = directive.has_verdict();
+    if (directive.ended().cause().kind() == v1::Cause::NODE_LOST) life_.saw_loss = true;
+  }
+
+  void NoteEnding(const Ending& ending) {
+    const v1::Cause::Kind kind = ending.cause.value_or(v1::Cause()).kind();
+    if (kind != v1::Cause::NODE_LOST && kind != v1::Cause::RENDEZVOUS_TIMED_OUT) return;
+    life_.saw_loss = true;
+    life_.was_stranded = !life_.has_verdict;
   }
 
   std::string GlooInterface(const v1::Ticket& ticket) const {
@@ -218,26 +231,34 @@ class Node {
   }
 
   const Job& job_;
+  NodeLife& life_;
   agent::Config config_;
   EventLoop loop_;
   agent::Agent agent_;
-  std::optional<coordinator::Coordinator> coordinator_;
-  std::list<Listener> listeners_;
+  Hosting hosting_;
+  // The agent's link leads to the coordinator in this process.
+  bool hosts_ = false;
+  // That coordinator is a successor, and the user has not been told of it.
+  bool must_announce_ = false;
+  bool was_in_doubt_ = false;
+  std::optional<BatchHostWatch> batch_host_;
   std::optional<rpc::Client> client_;
   std::shared_future<bool> hostname_is_reachable_;
   bool has_dialled_ = false;
   // A job of one node dials only once, and then gives the thread back.
   std::optional<TaskThread> dialler_{std::in_place};
-  // For the coordinator, should this node host it.
-  const uint64_t coordinator_id_ = RandomId();
   control::HandleServer handle_;
   node::Connector connector_;
 };
 
 }  // namespace
 
-void RunNode(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper) {
-  Node node(job, logs, std::move(keeper));
+void RunNode(const Job& job, const agent::LogFolder& logs, agent::KeeperLink keeper,
+             NodeLife& life) {
+  // The watcher is forked first, so that it inherits no listening socket.
+  auto watcher = agent::ForkDeviceWatcher(job);
+  Node node(job, logs, std::move(keeper), life, std::move(watcher),
+            ListenOnStandby(job.rendezvous));
   _exit(node.Run());
 }
 

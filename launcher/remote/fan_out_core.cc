@@ -106,9 +106,10 @@ void FanOutCore::On(const LinkEnded& ended) {
                                             ended.start_error.empty() ? exited : ended.start_error);
     if (!Drop(link, reason))
       Fail(code == kSshFailed || code == 0 ? kExitNodeLost : code, "job failed: " + reason);
-  } else if (link.config.hosts_coordinator) {
+  } else if (link.config.hosts_coordinator && !MayFailOver()) {
     Conclude(ended);
   } else if (!link.dropped) {
+    if (std::exchange(link.config.hosts_coordinator, false)) first_host_ = ended.link;
     last_ended_ = ended;
     if (code == kSshFailed && !exit_code_ && !OnlyStragglersRun())
       effects_.emplace_back(Announce{absl::StrCat("lost the connection to ", link.config.name)});
@@ -213,6 +214,13 @@ bool FanOutCore::CanRunWhileItHangs(const Link& link) const {
          });
 }
 
+// A hosting node that knows that no successor can take over reports the job's code before it ends.
+bool FanOutCore::MayFailOver() const {
+  return !exit_code_ && !stop_signal_ && std::ranges::count_if(links_, [](const Link& link) {
+                                           return link.running() && link.answered && !link.dropped;
+                                         }) >= config_.min_nodes;
+}
+
 bool FanOutCore::IsStarting() const {
   return std::ranges::any_of(
       links_, [this](const Link& link) { return link.connecting() && !CanRunWhileItHangs(link); });
@@ -237,8 +245,9 @@ void FanOutCore::Conclude(const LinkEnded& last) {
     if (!exit_code_) exit_code_ = last.code;
     HangUp();
   } else {
-    Fail(kExitNodeLost, absl::StrCat("job failed: lost ", links_[last.link].config.name,
-                                     " before the job had ended"));
+    Fail(kExitNodeLost,
+         absl::StrCat("job failed: lost ", links_[first_host_.value_or(last.link)].config.name,
+                      " before the job had ended"));
   }
 }
 

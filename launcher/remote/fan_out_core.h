@@ -175,6 +175,7 @@ class FanOutCore {
   bool Drop(Link& link, const std::string& reason);
   void WatchLogins();
   bool CanRunWhileItHangs(const Link& link) const;
+  bool MayFailOver() const;
   bool IsStarting() const;
   bool OnlyStragglersRun() const;
   void ConcludeIfNoNodeIsLeft();
@@ -191,6 +192,8 @@ class FanOutCore {
   int launched_ = 0;
   // Of the links whose nodes had started, the last to end.
   std::optional<LinkEnded> last_ended_;
+  // Set once the link of the first hosting node has ended, and the job may go on without it.
+  std::optional<int> first_host_;
   std::optional<int> exit_code_;
   std::optional<int> stop_signal_;
   std::vector<Effect> effects_;

@@ -32,6 +32,7 @@ std::string RenderJson(Jobs jobs) {
                     {"restarts_used", job.restarts_used()},
                     {"max_restarts", settings.max_restarts()},
                     {"nodes", std::move(nodes)},
+                    {"hosts", ToJson(job.hosts())},
                     {"generations", std::move(generations)}});
     AddTraining(job.has_pace() ? &job.pace() : nullptr, job.stragglers(), list.back());
   }

@@ -42,6 +42,11 @@ void AppendTraining(std::string& out, const v1::JobStatus& job) {
       absl::StrAppend(&out, ", ", Printable(number.name()), " ", number.value());
     out += "\n";
   }
+  for (const v1::HostRecord& record : job.hosts()) {
+    if (record.evicted())
+      absl::StrAppend(&out, "  evicted ", Printable(record.host()), ": ",
+                      Printable(record.reason()), "\n");
+  }
   for (const v1::Straggler& straggler : job.stragglers()) {
     absl::StrAppend(&out, "  straggler: rank ", straggler.rank(), " (",
                     Printable(straggler.hostname()), ") is ", DescribeLag(straggler), "\n");

@@ -15,6 +15,7 @@ using v1::Cause;
 int FixedExitCode(Cause::Kind kind) {
   switch (kind) {
     case Cause::NODE_LOST:
+    case Cause::NODE_EVICTED:
       return kExitNodeLost;
     case Cause::RENDEZVOUS_TIMED_OUT:
       return kExitRendezvousTimedOut;
@@ -57,6 +58,12 @@ Cause LauncherFailed(std::string_view hostname, std::string_view reason) {
   return cause;
 }
 
+Cause NodeEvicted(std::string_view hostname, std::string_view reason) {
+  Cause cause = MakeCause(Cause::NODE_EVICTED, reason);
+  cause.set_hostname(hostname);
+  return cause;
+}
+
 void NameCulprit(Cause& cause, std::string_view event, v1::Diagnosis diagnosis) {
   const std::vector<int> suspects = SuspectsOf(diagnosis);
   cause.set_summary(absl::StrCat(Printable(event), "; ", diagnosis.conclusion()));
@@ -72,7 +79,8 @@ void NameCulprit(Cause& cause, std::string_view event, v1::Diagnosis diagnosis) 
 
 bool IsFree(const Cause& cause) {
   return cause.kind() == Cause::OLD_STORE_CLIENT || cause.kind() == Cause::NODES_JOINED ||
-         cause.kind() == Cause::NODE_DRAINED || cause.kind() == Cause::COORDINATOR_REPLACED;
+         cause.kind() == Cause::NODE_DRAINED || cause.kind() == Cause::COORDINATOR_REPLACED ||
+         cause.kind() == Cause::NODE_EVICTED || cause.kind() == Cause::HOSTS_CHECKED;
 }
 
 }  // namespace ptlaunch

@@ -45,6 +45,9 @@ inline v1::Cause JobIdWasTaken() {
 // is exactly one and the evidence is firm, and otherwise names no rank. `event` begins the summary.
 void NameCulprit(v1::Cause& cause, std::string_view event, v1::Diagnosis diagnosis);
 
+// For a node that must leave. `reason` names the host.
+v1::Cause NodeEvicted(std::string_view hostname, std::string_view reason);
+
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);
 

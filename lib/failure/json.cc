@@ -26,6 +26,19 @@ Json NumberOrText(double value) {
   return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
 }
 
+std::string_view GroundOf(const v1::HostRecord& evicted) {
+  switch (evicted.standing()) {
+    case v1::HostRecord::SICK:
+      return "sick";
+    case v1::HostRecord::STRUCK_OUT:
+      return "strikes";
+    case v1::HostRecord::ACCUSED:
+      return "accused";
+    default:
+      return "doubt";
+  }
+}
+
 Json ToJson(const v1::GroupPosition& group) {
   Json parts = Json::array();
   for (const v1::GroupPosition::Part& part : group.parts()) {
@@ -93,8 +106,49 @@ Json ToJson(const v1::Generation& generation) {
       {"failed_ranks", generation.failed_ranks()},
       {"stopped_ranks", generation.stopped_ranks()},
   };
+  json["hosts"] = generation.hosts().empty() ? Json() : Json::array();
+  for (const std::string& host : generation.hosts()) json["hosts"].push_back(OrNull(host));
   AddTraining(generation.has_pace() ? &generation.pace() : nullptr, generation.stragglers(), json);
   return json;
+}
+
+Json ToJson(const google::protobuf::RepeatedPtrField<v1::HostRecord>& records) {
+  Json hosts = Json::array();
+  for (const v1::HostRecord& record : records) {
+    hosts.push_back({{"host", record.host()},
+                     {"failures", record.failures()},
+                     {"evicted", record.evicted()},
+                     {"reason", OrNull(record.reason())}});
+  }
+  return hosts;
+}
+
+std::string FormatEvent(const JobEvent& event, const std::string& job_id, int64_t unix_millis) {
+  using enum JobEvent::Kind;
+  const v1::Cause& cause = event.cause ? *event.cause : v1::Cause::default_instance();
+  const bool is_blamed =
+      cause.kind() != v1::Cause::NODE_SIGNALLED && cause.kind() != v1::Cause::NODE_DRAINED;
+  const Json json = {
+      {"version", 1},
+      {"event", event.kind == kRestart    ? "restart"
+                : event.kind == kEviction ? "eviction"
+                                          : "end"},
+      {"time", Time(unix_millis)},
+      {"job_id", job_id},
+      {"summary", event.summary},
+      {"generation", OrNull(event.generation)},
+      {"restarts_used", event.restarts_used},
+      {"host", OrNull(event.kind == kEviction ? event.evicted.host()
+                      : is_blamed             ? cause.hostname()
+                                              : "")},
+      {"slurm_node", OrNull(event.evicted.slurm_node())},
+      {"reason", OrNull(event.evicted.reason())},
+      {"ground", event.kind == kEviction ? Json(GroundOf(event.evicted)) : Json()},
+      {"exit_code", event.kind == kEnd ? Json(cause.exit_code()) : Json()},
+      {"cause", event.cause ? ToJson(cause) : Json()},
+      {"hosts", ToJson(event.ledger.records())},
+  };
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
 }
 
 void AddTraining(const v1::Pace* pace,

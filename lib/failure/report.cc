@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "lib/failure/cause.h"
 #include "lib/failure/rank_ranges.h"
@@ -61,7 +62,9 @@ std::string DescribeEvidence(const Cause& cause) {
   }
   if (!evidence.log_folder().empty()) {
     absl::StrAppend(&text, "\n  Its logs: ",
-                    evidence.witness().empty() ? Printable(cause.hostname()) + ":" : "",
+                    evidence.witness().empty() && !cause.hostname().empty()
+                        ? Printable(cause.hostname()) + ":"
+                        : "",
                     Printable(evidence.log_folder()));
   }
   return text;
@@ -122,6 +125,35 @@ std::string DescribeRestart(const v1::Generation& ended, int max_restarts) {
                       "): ", DescribeCause(ended.cause()));
 }
 
+std::string DescribeHosts(const v1::Ledger& ledger) {
+  std::vector<std::string> counts;
+  std::vector<std::string> excluded;
+  bool under_slurm = false;
+  bool is_untried = false;
+  for (const v1::HostRecord& record : ledger.records()) {
+    const bool is_bad = record.evicted() || record.standing() != v1::HostRecord::TRUSTED;
+    if (record.failures() == 0 && !is_bad) continue;
+    counts.push_back(
+        record.failures() == 0
+            ? absl::StrCat(record.host(), record.evicted() ? ": evicted" : ": found bad")
+            : absl::StrCat(record.host(), ": ", record.failures(),
+                           record.evicted() ? " (evicted)" : ""));
+    under_slurm |= !record.slurm_node().empty();
+    if (is_bad)
+      excluded.push_back(record.slurm_node().empty() ? record.host() : record.slurm_node());
+    // Only a swap can show that the failure stays with the host, and does not follow its ranks.
+    is_untried |= record.standing() == v1::HostRecord::STRUCK_OUT && !record.evicted();
+  }
+  if (counts.empty()) return "";
+  std::string text = "failures by host: " + absl::StrJoin(counts, ", ");
+  if (!excluded.empty()) {
+    absl::StrAppend(&text, is_untried ? "; unless the fault is in the script, " : "; ",
+                    "submit the next job with ", under_slurm ? "sbatch --exclude=" : "--exclude ",
+                    absl::StrJoin(excluded, under_slurm ? "," : "@"));
+  }
+  return Printable(text);
+}
+
 std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
   std::string text = Printable(cause.summary());
   switch (cause.kind()) {
@@ -140,7 +172,10 @@ std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
   if (cause.has_rank() && cause.no_restart()) text += ", which --no-restart-codes lists";
   // A culprit that a diagnosis names has not failed: it is among the ranks that were stopped.
   const bool culprit_failed = cause.has_rank() && !cause.evidence().has_diagnosis();
-  if (const int victims = last.failed_ranks() - (culprit_failed ? 1 : 0); victims > 0) {
+  // A cause with a rank and no host is one of many that were alike, and its summary counts them.
+  const bool has_victims = !cause.has_rank() || !cause.hostname().empty();
+  if (const int victims = last.failed_ranks() - (culprit_failed ? 1 : 0);
+      victims > 0 && has_victims) {
     absl::StrAppend(
         &text, "; ", Count(victims, "rank"),
         cause.evidence().has_diagnosis() ? " failed while waiting" : " failed after it");

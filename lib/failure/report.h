@@ -33,6 +33,8 @@ v1::Cause CauseOfRaising(const std::string& traceback, int rank, int local_rank,
 std::string DescribeCause(const v1::Cause& cause);
 
 std::string DescribeRestart(const v1::Generation& ended, int max_restarts);
+// The failures by host, and the option that leaves the evicted hosts out of the next submission.
+std::string DescribeHosts(const v1::Ledger& ledger);
 std::string DescribeEnd(const v1::Cause& cause, const v1::Generation& last);
 
 }  // namespace ptlaunch

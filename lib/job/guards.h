@@ -20,6 +20,12 @@ enum class Guard : uint8_t {
   kCheckThatTheJobLives,
   // Nodes of different runs are told apart.
   kTellRunsApart,
+  // A successor takes over on silence alone only if no partition can have two sides that both run.
+  kSilenceNeedsMajority,
+  // A node that was lost still counts as a possible successor, and as a node of the other side.
+  kRememberLostNodes,
+  // A coordinator that may have been cut off from its job forms no generation with new nodes.
+  kOutnumberedSideWaits,
 };
 
 // Always true in ptlaunch. The definition is weak, and tests/protocol/guards_test.cc replaces it.

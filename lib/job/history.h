@@ -37,6 +37,9 @@ struct Ending {
   std::optional<v1::Cause> cause;  // Unset on success.
   std::string message;
   std::vector<v1::Generation> history;
+  v1::Ledger ledger;
+  // The job may go on without this node, so the cause is the node's own and not the job's.
+  bool may_go_on = false;
 };
 
 inline v1::Generation StartOf(const v1::Ticket& ticket) {

@@ -49,6 +49,10 @@ struct Rendezvous {
   // One launcher started several nodes, so even a job of one node must meet its spares.
   bool among_others = false;
 
+  // A job is closed if no replacement can ever join it, as in a SLURM step. This is then the number
+  // of nodes that were started. It is 0 for an open job.
+  int total_nodes = 0;
+
   bool one_node() const { return max_nodes == 1 && !uses_daemon && !among_others; }
 };
 
@@ -106,7 +110,9 @@ struct Logging {
   std::string report_file;
   // Kubernetes shows this file in the pod's status.
   std::string termination_log;
-  // Another node prints what all nodes have to say, and the outputs are merged.
+  // The nodes' outputs are merged, and the node that hosts the coordinator prints what all nodes
+  // have to say. `quiet` if this node does not host it at first.
+  bool is_merged = false;
   bool quiet = false;
 };
 
@@ -127,11 +133,28 @@ struct Locality {
 // By group, then by option.
 using NcclOptions = std::map<std::string, std::map<std::string, int>>;
 
+// How the job finds bad nodes, and what it does about them.
+struct Care {
+  // 0 turns each of these off.
+  int evict_after = 2;
+  int crash_loop = 0;
+  // A worker that exits with one of these codes asks for another node.
+  std::set<int> evict_codes;
+  // Shell commands. Either may be empty.
+  std::string health_check;
+  std::string on_event;
+  // For one run of `health_check`, and for one answer from the GPU driver.
+  absl::Duration health_timeout = absl::Seconds(60);
+  // Whether to watch the GPUs and the InfiniBand ports.
+  bool device_checks = true;
+};
+
 struct Job {
   Rendezvous rendezvous;
   Timeouts timeouts;
   int max_restarts = 0;
   std::set<int> no_restart_codes;
+  Care care;
   Credentials credentials;
   std::optional<HostPort> http;
   bool worker_store = false;
@@ -170,6 +193,11 @@ struct Job {
   bool in_slurm_step = false;
   // Empty outside a SLURM job.
   std::string slurm_job_id;
+  std::string slurm_node;
+  // If srun's host is lost, this node's output goes to a file, so the job can go on.
+  bool outlives_srun = false;
+  // This node's first worker uses the visible GPU with this index.
+  int first_device = 0;
   // Standard input comes from the launcher that started this one. It may be silent for this long.
   std::optional<absl::Duration> remote_patience;
 

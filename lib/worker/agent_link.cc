@@ -114,4 +114,13 @@ std::vector<std::string> Exchange(const Settings& settings, const topology::Grou
   return payloads;
 }
 
+void AskForReplacement(const Settings& settings, std::string reason) {
+  if (settings.socket.empty()) return;
+  const Connection connection;
+  connection.Send(settings.socket, {.kind = wire::Request::Kind::kReplacement,
+                                    .rank = settings.rank,
+                                    .payload = std::move(reason)});
+  connection.Receive(Clock::now() + kSlack, [] {});
+}
+
 }  // namespace ptlaunch::worker

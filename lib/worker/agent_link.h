@@ -29,6 +29,9 @@ std::vector<std::string> Exchange(const Settings& settings, const topology::Grou
 // At most ten a second are sent. With no agent, it does nothing.
 void SendHeartbeat(const Settings& settings);
 
+// Returns once the agent has the request. With no agent, it does nothing.
+void AskForReplacement(const Settings& settings, std::string reason);
+
 }  // namespace ptlaunch::worker
 
 #endif  // PTLAUNCH_LIB_WORKER_AGENT_LINK_H_

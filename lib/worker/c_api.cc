@@ -119,6 +119,9 @@ double ptlaunch_memory_fraction(const ptlaunch_context* context) {
 void ptlaunch_heartbeat(const ptlaunch_context* context) {
   Catch([&] { SendHeartbeat(context->settings); });
 }
+void ptlaunch_replace_node(const ptlaunch_context* context, const char* reason) {
+  Catch([&] { AskForReplacement(context->settings, reason == nullptr ? "" : reason); });
+}
 int ptlaunch_has_seed(const ptlaunch_context* context) {
   return context->settings.layout->spec().seed.has_value();
 }

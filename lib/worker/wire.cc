@@ -54,6 +54,7 @@ std::string Encode(const Request& request) {
   std::string body;
   Put(body, static_cast<int32_t>(request.kind));
   Put(body, request.rank);
+  if (request.kind == Request::Kind::kReplacement) Put(body, request.payload);
   if (request.kind != Request::Kind::kOffer) return Frame(body);
   Put(body, request.group);
   Put(body, static_cast<int32_t>(request.axes.size()));
@@ -87,8 +88,9 @@ std::optional<std::string_view> Body(std::string_view data) {
 std::optional<Request> DecodeRequest(std::string_view body) {
   Reader reader(body);
   const int32_t kind = reader.Number();
-  if (kind < 1 || kind > static_cast<int32_t>(Request::Kind::kBoard)) return std::nullopt;
+  if (kind < 1 || kind > static_cast<int32_t>(Request::Kind::kReplacement)) return std::nullopt;
   Request request{.kind = static_cast<Request::Kind>(kind), .rank = reader.Number()};
+  if (request.kind == Request::Kind::kReplacement) request.payload = reader.Text();
   if (request.kind == Request::Kind::kOffer) {
     request.group = reader.Text();
     const int32_t axes = reader.Number();

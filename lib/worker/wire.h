@@ -31,6 +31,9 @@ struct Request {
     kStacks = 3,
     // The caller has attached the descriptor of its board (agent/services/board.h). No reply.
     kBoard = 4,
+    // The worker asks for another node, and `payload` says why. There is no reply, and the agent
+    // closes the connection once it has the request.
+    kReplacement = 5,
   };
 
   Kind kind = Kind::kOffer;

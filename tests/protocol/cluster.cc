@@ -19,8 +19,13 @@ void Cluster::Configure(int min_nodes, int max_nodes, int max_restarts, bool sta
 }
 
 Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool hosts, int nproc) {
-  agent::Config config{
-      .settings = settings, .endpoint = "host:1", .timeouts = timeouts, .no_restart_codes = {99}};
+  agent::Config config{.settings = settings,
+                       .endpoint = "host:1",
+                       .timeouts = timeouts,
+                       .no_restart_codes = {99},
+                       .care = care,
+                       .watches_devices = watches_devices};
+  config.node.set_takes_duty(true);
   config.node.set_agent_id(agents_.size() + 1);
   config.node.set_hostname(hostname);
   config.node.set_node_rank(node_rank);
@@ -29,8 +34,14 @@ Cluster::Agent& Cluster::Add(const std::string& hostname, int node_rank, bool ho
   Agent& agent = agents_.emplace_back(config);
   if (hosts) {
     host_ = &agent;
-    coordinator_.emplace(
-        coordinator::Config{100 + agent.id, AgentId{agent.id}, settings, timeouts});
+    coordinator_.emplace(coordinator::Config{100 + agent.id,
+                                             AgentId{agent.id},
+                                             settings,
+                                             timeouts,
+                                             {},
+                                             care.evict_after,
+                                             care.crash_loop,
+                                             total_nodes});
   }
   Dial(agent);
   Drain();
@@ -143,6 +154,8 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
                    if (!agent.workers_ignore_signals) end_workers(stop.signal);
                  },
                  [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
+                 [&](agent::CheckHealth check) { agent.checks.push_back(check); },
+                 [&](const JobEvent& event) { agent.events.push_back(event); },
                  [&](const agent::Say& say) {
                    agent.said += say.scope == agent::Say::Scope::kVerbose ? "" : say.text + "\n";
                  },

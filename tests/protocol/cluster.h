@@ -40,6 +40,8 @@ class Cluster {
     uint64_t survey = 0;
 
     std::vector<v1::Ticket> tickets;
+    std::vector<agent::CheckHealth> checks;
+    std::vector<JobEvent> events;
     std::string said;
     std::map<uint64_t, wire::Reply> replies;
     std::optional<int> exit_code;
@@ -48,6 +50,9 @@ class Cluster {
   // For the agents added from now on.
   v1::Settings settings;
   Timeouts timeouts;
+  Care care;
+  bool watches_devices = false;
+  int total_nodes = 0;
   uint64_t capabilities = kCapabilities;
   void Configure(int min_nodes, int max_nodes, int max_restarts, bool static_ranks);
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "gtest/gtest.h"
+#include "tests/protocol/partitions.h"
 #include "tests/protocol/simulation.h"
 
 namespace ptlaunch {
@@ -18,6 +19,20 @@ bool SomeSeedBreaks(std::string_view promise, Guard without) {
     if (Simulate(seed).violation.contains(promise)) return true;
   }
   return false;
+}
+
+bool SomePartitionBreaks(Guard without) {
+  switched_off = without;
+  for (uint32_t seed = 0; seed < 30000; ++seed) {
+    if (SimulatePartitions(seed).violation.contains("two coordinators")) return true;
+  }
+  return false;
+}
+
+TEST(Guards, KeepCoordinatorsApart) {
+  EXPECT_TRUE(SomePartitionBreaks(Guard::kSilenceNeedsMajority));
+  EXPECT_TRUE(SomePartitionBreaks(Guard::kRememberLostNodes));
+  EXPECT_TRUE(SomePartitionBreaks(Guard::kOutnumberedSideWaits));
 }
 
 TEST(Guards, KeepGenerationsApart) {

@@ -36,6 +36,8 @@ std::string Describe(const agent::Effect& effect) {
           [](const agent::StopWorkers& stop) { return absl::StrCat("stop ", stop.signal); },
           [](const agent::KillWorkers&) { return std::string("kill"); },
           [](const agent::CollectStacks& ask) { return absl::StrCat("stacks ", ask.survey); },
+          [](agent::CheckHealth check) { return absl::StrCat("check ", check); },
+          [](const JobEvent& event) { return "event " + event.summary; },
           [](const agent::Say& say) { return absl::StrCat("say ", say.scope, " ", say.text); },
           [](const agent::Exit& exit) {
             std::string text = "exit " + Text(exit.cause.value_or(v1::Cause())) + exit.message;

@@ -114,6 +114,10 @@ void Workers::FailOne() {
   End(exited);
 }
 
+void Workers::FailAsLemon() {
+  if (at_work()) End({.local_rank = *running_.begin(), .exit_code = 42});
+}
+
 void Workers::End(const WorkerExited& exited) {
   running_.erase(exited.local_rank);
   referee_.WorkerEnded(node_.agent_id(), exited.local_rank, exited.ok() && !exited.stopped);

@@ -21,6 +21,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
           std::function<void(agent::Event)> emit);
 
   const v1::Ticket& ticket() const { return ticket_; }
+  bool at_work() const { return !running_.empty() && !stopping_; }
   bool making_progress() const { return !running_.empty() && !hung_; }
 
   void Start(Duration work_ends);
@@ -30,6 +31,8 @@ class Workers : public std::enable_shared_from_this<Workers> {
 
   // Faults.
   void FailOne();
+  // Always in the same way.
+  void FailAsLemon();
   void Hang() { hung_ = true; }
 
  private:

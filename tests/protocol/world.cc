@@ -107,6 +107,8 @@ void World::CarryOut(Node& node, const agent::Effect& effect) {
                  [&](const agent::AnswerWorker& answer) { node.workers->Answer(answer); },
                  [&](const agent::StopWorkers&) { node.workers->Stop(); },
                  [&](const agent::KillWorkers&) { node.workers->Kill(); },
+                 [](agent::CheckHealth) {},
+                 [](const JobEvent&) {},
                  [&](const agent::Say& say) {
                    timeline_.Note(absl::StrCat(node.facts.hostname(), ": ", say.text));
                  },
@@ -165,8 +167,8 @@ void World::Connect(Node& node) {
   stream.down.on_message = [this, &node, &stream](const v1::Directive& directive) {
     node.process.Post([this, &node, &stream, directive] {
       if (node.stream != &stream) return;
-      ToConnector(node, node::DirectiveCame{directive.has_run()});
       ToAgent(node, directive);
+      ToConnector(node, node::DirectiveCame::From(directive));
     });
   };
   stream.down.on_closed = [this, &node, &stream] {

@@ -1,9 +1,14 @@
 // NVML, as far as ptlaunch and PyTorch call it.
 #include <nvml.h>
+#include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "tests/standins/machine.h"
 
@@ -15,10 +20,47 @@ struct nvmlDevice_st {  // NOLINT(readability-identifier-naming): the header nam
 using standin::Number;
 using standin::Setting;
 
+struct nvmlEventSet_st {  // NOLINT(readability-identifier-naming): the header names it.
+  std::vector<nvmlDevice_t> devices;
+  size_t signals_seen = 0;
+};
+
+namespace {
+
+struct Signal {
+  std::string kind;
+  int gpu = 0;
+  unsigned value = 0;
+};
+
+// The lines "HOST KIND GPU VALUE" that a test has written so far, as far as they are for this host.
+std::vector<Signal> Signals() {
+  std::array<char, 256> own{};
+  gethostname(own.data(), own.size() - 1);
+  std::ifstream file(Setting("STANDIN_HEALTH"));
+  std::vector<Signal> signals;
+  std::string host;
+  for (Signal signal; file >> host >> signal.kind >> signal.gpu >> signal.value;) {
+    if (host == own.data()) signals.push_back(signal);
+  }
+  return signals;
+}
+
+std::optional<unsigned> Latest(const std::string& kind, nvmlDevice_t device) {
+  std::optional<unsigned> value;
+  for (const Signal& signal : Signals()) {
+    if (signal.kind == kind && signal.gpu == device->index) value = signal.value;
+  }
+  return value;
+}
+
+}  // namespace
+
 // NOLINTBEGIN(readability-identifier-naming)
 nvmlReturn_t nvmlInit_v2() {
   const std::string fault = Setting("STANDIN_FAULT");
   if (fault == "crash") std::abort();
+  while (fault == "hang") pause();
   return fault == "mismatch" ? NVML_ERROR_LIB_RM_VERSION_MISMATCH : NVML_SUCCESS;
 }
 
@@ -90,4 +132,53 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
   *instance = new nvmlDevice_st{device->index, static_cast<int>(index)};
   return NVML_SUCCESS;
 }
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
+  *set = new nvmlEventSet_st;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
+                                      nvmlEventSet_t set) {
+  if ((types & nvmlEventTypeXidCriticalError) != 0) set->devices.push_back(device);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t* event, unsigned timeout_ms) {
+  constexpr unsigned kPauseMs = 20;
+  // Without a file, no event can come, and the real call sleeps too.
+  const unsigned pause_ms = Setting("STANDIN_HEALTH").empty() ? timeout_ms : kPauseMs;
+  for (unsigned waited = 0; waited < timeout_ms; waited += pause_ms, usleep(pause_ms * 1000)) {
+    for (const std::vector<Signal> signals = Signals(); set->signals_seen < signals.size();) {
+      const Signal& signal = signals[set->signals_seen++];
+      for (nvmlDevice_t device : set->devices) {
+        if (signal.kind != "xid" || signal.gpu != device->index) continue;
+        *event = {.device = device,
+                  .eventType = nvmlEventTypeXidCriticalError,
+                  .eventData = signal.value};
+        return NVML_SUCCESS;
+      }
+    }
+  }
+  return NVML_ERROR_TIMEOUT;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* fields) {
+  if (Latest("lost", device)) return NVML_ERROR_GPU_IS_LOST;
+  for (int i = 0; i < count; ++i) {
+    nvmlFieldValue_t& field = fields[i];
+    field.nvmlReturn = NVML_SUCCESS;
+    field.valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+    field.value.ullVal = Latest("field" + std::to_string(field.fieldId), device).value_or(0);
+  }
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_t* processes) {
+  const std::optional<unsigned> pid = Latest("process", device);
+  *count = pid ? 1 : 0;
+  if (pid) processes->pid = *pid;
+  return NVML_SUCCESS;
+}
+
 // NOLINTEND(readability-identifier-naming)

@@ -1,4 +1,4 @@
-// The worker of `ptlaunch check`.
+// The worker of `ptlaunch check` or, with the argument "pairs", of a job's pairwise check.
 #include <algorithm>
 #include <cstdlib>
 #include <format>
@@ -10,6 +10,7 @@
 #include "launcher/commands/check/all_reduce.h"
 #include "launcher/commands/check/findings.h"
 #include "launcher/commands/check/network.h"
+#include "launcher/commands/check/pairs.h"
 #include "launcher/commands/check/transport.h"
 #include "ptlaunch/context.h"
 
@@ -136,9 +137,11 @@ int Main() {
 }  // namespace
 }  // namespace ptlaunch::check
 
-int main() {
+int main(int argc, char** argv) {
   try {
-    return ptlaunch::check::Main();
+    if (argc < 2 || std::string_view(argv[1]) != "pairs") return ptlaunch::check::Main();
+    ptlaunch::check::CheckPairs();
+    return 0;
   } catch (const ptlaunch::Error& error) {
     std::println(stderr, "{}", error.what());
     return 1;

@@ -1,70 +1,21 @@
 #include "launcher/commands/check/network.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <format>
 #include <optional>
+
+#include "launcher/commands/check/address.h"
 
 namespace ptlaunch::check {
 namespace {
 
 using enum Findings::Level;
-
-struct Address {
-  Address() = default;
-  explicit Address(const sockaddr* from) {
-    std::memcpy(&storage, from, from->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(storage));
-  }
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
-  bool known() const { return storage.sin6_family != AF_UNSPEC; }
-  std::string Text() const {
-    std::array<char, NI_MAXHOST> text{};
-    getnameinfo(get(), sizeof(storage), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-    return text.data();
-  }
-  bool IsLoopback() const { return Text().starts_with("127.") || Text() == "::1"; }
-
-  sockaddr_in6 storage{};  // Or a sockaddr_in, whose family and port are in the same places.
-};
-
-struct Socket {
-  explicit Socket(const Address& address)
-      : fd(socket(address.storage.sin6_family, SOCK_STREAM, 0)) {}
-  Socket(const Socket&) = delete;
-  ~Socket() { close(fd); }
-
-  int fd;
-};
-
-Address OfName(const std::string& name) {
-  addrinfo* found = nullptr;
-  if (getaddrinfo(name.c_str(), nullptr, nullptr, &found) != 0) return {};
-  const Address address(found->ai_addr);
-  freeaddrinfo(found);
-  return address;
-}
-
-Address OfInterface(std::string_view name) {
-  ifaddrs* all = nullptr;
-  if (getifaddrs(&all) != 0) return {};
-  Address address;
-  for (const ifaddrs* entry = all; entry != nullptr && !address.known(); entry = entry->ifa_next) {
-    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-    if (entry->ifa_name == name && (family == AF_INET || family == AF_INET6))
-      address = Address(entry->ifa_addr);
-  }
-  freeifaddrs(all);
-  return address;
-}
 
 std::string Dial(const Address& address) {
   if (address.IsLoopback()) return "it is a loopback address";
@@ -120,11 +71,7 @@ void CheckNetwork(const Context& context, bool has_nccl, Findings& findings) {
   if (!findings.Collect(kWarning, "names", problem))
     findings.Print(kOk, "names", "every hostname resolves");
 
-  const char* chosen = std::getenv("GLOO_SOCKET_IFNAME");
-  const std::string_view interfaces = chosen == nullptr ? "" : chosen;
-  CheckRing(context, "gloo's interface",
-            interfaces.empty() ? named : OfInterface(interfaces.substr(0, interfaces.find(','))),
-            "GLOO_SOCKET_IFNAME", findings);
+  CheckRing(context, "gloo's interface", AddressOfGloo(host), "GLOO_SOCKET_IFNAME", findings);
   if (!has_nccl)
     return findings.Print(kNotTested, "NCCL's interface", "it needs NCCL on every host");
   // An ID holds the address that NCCL chose, after an 8-byte password.

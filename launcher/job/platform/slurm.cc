@@ -138,6 +138,8 @@ Inference InferStep(FlagReader& flags, const Machine& machine) {
     inference.Default("nnodes", absl::StrCat(node_count), "SLURM_STEP_NODELIST");
     inference.arrangement.fill_gpus = true;
   }
+  // A node from outside the step could join only if the user had told it the job's id.
+  if (!flags.Has("rdzv-id")) inference.arrangement.total_nodes = tasks;
   inference.Default("rdzv-backend", "c10d", "SLURM_STEP_ID");
   inference.Default("rdzv-id", job_id, "SLURM_JOB_ID");
   inference.Default("node-rank", absl::StrCat((node * kMaxNproc) + task), "SLURM_NODEID");

@@ -7,6 +7,7 @@ ptlaunch.heartbeat(step=step, loss=loss)
 
 from ._heartbeat import heartbeat
 from ._native import Error
+from ._replace_node import replace_node
 
 try:
     from . import mics, tensor_parallel
@@ -18,7 +19,18 @@ except ModuleNotFoundError as missing:
         raise
 
     def __getattr__(name: str) -> object:
-        raise AttributeError(f"ptlaunch has no {name}; without PyTorch it offers only heartbeat()")
+        raise AttributeError(
+            f"ptlaunch has no {name}; without PyTorch it offers only heartbeat() and replace_node()"
+        )
 
 
-__all__ = ["Context", "Error", "Group", "heartbeat", "init", "mics", "tensor_parallel"]
+__all__ = [
+    "Context",
+    "Error",
+    "Group",
+    "heartbeat",
+    "init",
+    "mics",
+    "replace_node",
+    "tensor_parallel",
+]

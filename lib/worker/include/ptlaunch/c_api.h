@@ -65,6 +65,10 @@ double ptlaunch_memory_fraction(const ptlaunch_context* context);
 /* Tells --hang-timeout of progress. Once any worker has called it, output no longer counts. */
 void ptlaunch_heartbeat(const ptlaunch_context* context);
 
+/* Asks that a spare take over this node's ranks. If there is a spare, the job restarts at once.
+ * `reason` goes into the job's messages, and may be null. */
+void ptlaunch_replace_node(const ptlaunch_context* context, const char* reason);
+
 /* Whether the launcher or an option gave a seed. The two seeds have defaults either way. */
 int ptlaunch_has_seed(const ptlaunch_context* context);
 int64_t ptlaunch_data_seed(const ptlaunch_context* context);

@@ -150,6 +150,9 @@ class Context {
   }
 
   void Heartbeat() const { ptlaunch_heartbeat(handle()); }
+  void ReplaceNode(const std::string& reason) const {
+    ptlaunch_replace_node(handle(), reason.c_str());
+  }
 
   Group group(const std::string& name) const {
     ptlaunch_group* found = nullptr;

@@ -1,0 +1,30 @@
+// What an agent says and does as it exits.
+#ifndef PTLAUNCH_AGENT_CORE_EPILOGUE_H_
+#define PTLAUNCH_AGENT_CORE_EPILOGUE_H_
+
+#include <string>
+#include <vector>
+
+#include "agent/core/chronicle.h"
+#include "agent/core/departure.h"
+#include "agent/core/local_generation.h"
+
+namespace ptlaunch::agent {
+
+struct Epilogue {
+  // It must have an outcome.
+  const Departure& departure;
+  const Chronicle& chronicle;
+  // Null if the node has never been a member.
+  const LocalGeneration* generation = nullptr;
+  const std::string& hostname;
+  bool was_admitted = false;
+  bool lost_coordinator = false;
+
+  // The last of them is the Exit.
+  std::vector<Effect> Effects() const;
+};
+
+}  // namespace ptlaunch::agent
+
+#endif  // PTLAUNCH_AGENT_CORE_EPILOGUE_H_
