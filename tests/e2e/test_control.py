@@ -8,7 +8,7 @@ import urllib.error
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness import WORKERS, c10d, fetch, free_port, hold_until, sh, wait_until
+from harness import WORKERS, c10d, fetch, free_port, hold_until, sh, static, wait_until
 
 HOLD = hold_until("done")
 NASTY = "<script>x</script>\x1b[2J\"\\\n'"
@@ -31,7 +31,6 @@ def test_status_drain_and_stop(launch, port):
     )
     watch = launch("status", "--watch", *job_id).wait_for("generation 1")
 
-    assert "hosts the coordinator" in launch("drain", 0, *job_id).expect(1).err
     assert "no node of the job" in launch("drain", "nosuch", *job_id).expect(1).err
     launch("drain", f"127.0.0.1:{port}", 1).expect()
     member.expect(143)
@@ -45,6 +44,15 @@ def test_status_drain_and_stop(launch, port):
     for node in (host, spare):
         assert "stopped: a user ran ptlaunch stop" in node.expect(143).err
     assert launch("status", *job_id).expect().out == "no jobs\n"
+
+
+def test_static_node_rank_0_cannot_be_drained(launch, port):
+    nodes = [launch(*static(port, 2, rank), *HOLD) for rank in (0, 1)]
+    nodes[1].wait_for_out("up")
+    assert "with static node ranks" in launch("drain", f"127.0.0.1:{port}", 0).expect(1).err
+    launch("stop", f"127.0.0.1:{port}").expect()
+    for node in nodes:
+        node.expect(143)
 
 
 def test_http_is_read_only_and_keeps_text_as_text(launch, port, tmp_path):

@@ -69,8 +69,8 @@ def test_node_0_can_be_lost(launch, port, tmp_path):
     spare = launch(*flags, "--node-rank", 2, *worker).wait_for("is a spare")
     os.kill(first.agent_pid(), signal.SIGKILL)
     first.expect(137)
-    assert "summed: rank 0 of 2, restarts 1" in second.expect().out
-    assert "summed: rank 1 of 2" in spare.expect().out
+    assert "summed: rank 1 of 2, restarts 1" in second.expect().out
+    assert "summed: rank 0 of 2" in spare.expect().out
     server.stop(0)
 
 
