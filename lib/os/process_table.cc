@@ -116,6 +116,10 @@ bool IsDescendant(pid_t pid) {
 }
 
 std::vector<Process> Descendants(std::span<const pid_t> spared) {
+  // Every descendant is below some child, so the scan of all processes is often not needed.
+  const auto is_spared = [spared](pid_t pid) { return std::ranges::contains(spared, pid); };
+  if (const auto listed = ListedChildren(); listed && std::ranges::all_of(*listed, is_spared))
+    return {};
   std::multimap<pid_t, Process> processes = ProcessesByParent();
   std::vector<Process> found;
   const auto take_children = [&](pid_t parent) {
