@@ -64,21 +64,27 @@ void Search::Redirect(const HostPort& place) {
 
 Search::Step Search::Next(absl::Duration now, bool may_take_over) {
   using enum Stop::Kind;
-  for (bool begins_round = next_ == 0;;) {
+  for (bool begins_round = next_ == 0, has_wrapped = false;;) {
     if (next_ == stops_.size()) {
       std::erase_if(stops_, [](const Stop& stop) { return stop.kind == kRedirect; });
       next_ = 0;
       redirects_in_round_ = 0;
       // A round that has passed over every stop must end at the endpoint.
-      if (std::exchange(begins_round, true) && stops_.back().kind == kEndpoint) {
+      if (std::exchange(has_wrapped, true)) {
         next_ = stops_.size();
         return {.begins_round = true};
       }
+      begins_round = true;
     }
     const Stop& stop = stops_[next_++];
     Step step{.begins_round = begins_round, .was_silent = stop.was_silent};
     if (stop.kind == kEndpoint) {
       step.may_host = !expects_successor();
+      // A new coordinator at the endpoint shows only that the endpoint's old node is gone. It would
+      // run the job beside a successor that is merely cut off.
+      const bool successor_may_run = coordinator_ && !coordinator_->is_at_endpoint &&
+                                     expects_successor() && stops_.front().sign != Sign::kGone;
+      if (successor_may_run) continue;
       if (step.may_host || now - began_ >= kTimeBeforeEndpoint) return step;
     } else if (stop.kind == kSelf) {
       if (may_take_over) step.takeover = TakeoverAt(next_ - 1, now);

@@ -22,6 +22,12 @@ TEST(Partitions, NoSeedBreaksAPromise) {
   EXPECT_GT(with_eviction, seeds / 8);
 }
 
+// In these seeds, a new node joins one side of a partition that has just healed.
+TEST(Partitions, RareSeeds) {
+  for (const uint32_t seed : {4302, 7174, 19161, 75240})
+    EXPECT_EQ(SimulatePartitions(seed).violation, "") << "seed " << seed;
+}
+
 TEST(Partitions, ASeedReplays) {
   EXPECT_EQ(SimulatePartitions(7).transcript, SimulatePartitions(7).transcript);
 }
