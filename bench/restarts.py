@@ -145,6 +145,25 @@ def rank_killed(_: Path) -> Iterator[Row]:
     )
 
 
+def device_checks(_: Path) -> Iterator[Row]:
+    gpus = {"LD_LIBRARY_PATH": str(ROOT / "bazel-bin/tests/standins"), "STANDIN_GPUS": "4"}
+    off = ["--device-checks", "off"]
+    on_time, off_time = in_turns((PRELOAD, gpus), ([*PRELOAD, *off], gpus))
+    work = "Rank killed to next step, 4 workers, --preload"
+    yield Row(work, "s", on_time, "--device-checks off", off_time, 0.9)
+
+    def restart_often(*flags: object) -> float:
+        worker = ["--no-python", "sh", "-c", "[ $PTLAUNCH_GENERATION = 101 ]"]
+        start = time.monotonic()
+        with running([PTLAUNCH, "--max-restarts", 100, *flags, *worker], gpus) as process:
+            assert process.wait() == 0
+        return 10 * (time.monotonic() - start)
+
+    pairs = [(restart_often(), restart_often(*off)) for _sample in range(7)]
+    on_time, off_time = map(median, zip(*pairs, strict=True))
+    yield Row("One restart of a no-op worker", "ms", on_time, "--device-checks off", off_time)
+
+
 def after_a_lost_node(
     first: Command, second: Command, lose: Callable[[int], object], env: dict[str, str]
 ) -> float:

@@ -3,9 +3,12 @@
 import argparse
 import html
 import math
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import failover
 import observer
 import overhead
 import release
@@ -31,6 +34,8 @@ BENCHMARKS = {
         restarts.rank_killed,
         restarts.node_killed,
         restarts.link_cut,
+        restarts.device_checks,
+        failover.failover,
         restarts.ft_launcher,
         servers.store,
         servers.scale,
@@ -88,10 +93,14 @@ def main() -> None:
         parser.error(f"no benchmark is called {unknown.pop()}")
     if not options.names or "ft_launcher" in options.names:
         restarts.install_ft_launcher(options.peers)
+    is_root = os.getuid() == 0
     leave_the_network()
     print("| Work | ptlaunch | Beside | Its cost | Ratio | Target |\n|---|---|---|---|---|---|")
     rows = []
     for name in options.names or BENCHMARKS:
+        if name == "failover" and not is_root:
+            print("failover is left out, since its test hosts need root", file=sys.stderr)
+            continue
         for row in BENCHMARKS[name](options.peers):
             rows.append(row)
             print(
