@@ -510,7 +510,11 @@ void CoordinatorCore::Settle() {
   std::ranges::stable_partition(
       leaving, [this](const Node* node) { return node->id() != job_.config.host; });
   for (Node* node : leaving) {
-    node->id() == job_.config.host&& job_.HandsOver(*node) ? HandOver() : Release(*node);
+    if (node->id() == job_.config.host && job_.HandsOver(*node)) {
+      HandOver();
+    } else {
+      Release(*node);
+    }
   }
 }
 
