@@ -21,18 +21,20 @@ bool SomeSeedBreaks(std::string_view promise, Guard without) {
   return false;
 }
 
-bool SomePartitionBreaks(Guard without) {
+// Such seeds are rare, so the search starts at one that is known. A change to the simulator may
+// make that seed harmless, and the search then goes on from there.
+bool SomePartitionBreaks(Guard without, uint32_t known_seed) {
   switched_off = without;
-  for (uint32_t seed = 0; seed < 30000; ++seed) {
+  for (uint32_t seed = known_seed; seed < 30000; ++seed) {
     if (SimulatePartitions(seed).violation.contains("two coordinators")) return true;
   }
   return false;
 }
 
 TEST(Guards, KeepCoordinatorsApart) {
-  EXPECT_TRUE(SomePartitionBreaks(Guard::kSilenceNeedsMajority));
-  EXPECT_TRUE(SomePartitionBreaks(Guard::kRememberLostNodes));
-  EXPECT_TRUE(SomePartitionBreaks(Guard::kOutnumberedSideWaits));
+  EXPECT_TRUE(SomePartitionBreaks(Guard::kSilenceNeedsMajority, 61));
+  EXPECT_TRUE(SomePartitionBreaks(Guard::kRememberLostNodes, 913));
+  EXPECT_TRUE(SomePartitionBreaks(Guard::kOutnumberedSideWaits, 4302));
 }
 
 TEST(Guards, KeepGenerationsApart) {
