@@ -14,6 +14,7 @@ namespace ptlaunch::coordinator {
 
 // What a successor's own node knows of the job as it takes over.
 struct Inheritance {
+  // 0 if the node reclaims the job at the user's endpoint.
   int64_t term = 0;
   // As the coordinator before had last stated it.
   v1::Succession succession;

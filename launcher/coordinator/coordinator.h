@@ -34,7 +34,7 @@ class Coordinator {
     CarryOut(hub_.Yield(beaten, winner));
   }
   // For a coordinator that has stepped down, and whose node takes the job over again.
-  void Reopen(const HubConfig& config) { hub_ = Hub(config); }
+  void Reopen(const HubConfig& config) { hub_.Reopen(config); }
 
  private:
   void Handle(const Event& event) { CarryOut(hub_.Handle(MonotonicNow(), event)); }

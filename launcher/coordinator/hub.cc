@@ -36,6 +36,12 @@ std::vector<Effect> Hub::Handle(absl::Duration now, const Event& event) {
   return std::exchange(effects_, {});
 }
 
+void Hub::Reopen(HubConfig config) {
+  Hub next(std::move(config));
+  next.streams_ = std::move(streams_);
+  *this = std::move(next);
+}
+
 std::optional<v1::Claim> Hub::claim() const {
   const JobState& job = jobs_.begin()->second.core.job();
   if (tenure_->phase() == Tenure::Phase::kSteppedDown || job.outcome ||

@@ -39,7 +39,11 @@ class Hub {
 
   std::vector<Effect> Handle(absl::Duration now, const Event& event);
 
-  // These two are for an embedded coordinator. The claim is unset once it has nothing to claim.
+  // These three are for an embedded coordinator.
+  //
+  // Begins anew after stepping down. Streams that have sent no state yet stay open.
+  void Reopen(HubConfig config);
+  // Unset once the coordinator has nothing to claim.
   std::optional<v1::Claim> claim() const;
   // Another coordinator of the job, at `winner`, has prevailed over this coordinator's claim.
   std::vector<Effect> Yield(const v1::Claim& beaten, const v1::Place& winner);

@@ -35,5 +35,12 @@ TEST(HubTest, AHealthProbeIsAnsweredWithoutTheStatusOfAnyJob) {
   EXPECT_EQ(reply.jobs_size(), 0);
 }
 
+TEST(HubTest, AStreamThatOpenedJustBeforeAReopeningIsAnswered) {
+  Hub hub({.id = 1, .job = Config()});
+  hub.Handle(absl::ZeroDuration(), StreamOpened{});
+  hub.Reopen({.id = 2, .job = Config()});
+  EXPECT_FALSE(hub.Handle(absl::ZeroDuration(), StateReceived{}).empty());
+}
+
 }  // namespace
 }  // namespace ptlaunch::coordinator

@@ -58,11 +58,15 @@ struct JobState {
   // Whether this coordinator expects to start no further generation, so that a new node is of no
   // use to the job. Blame that moves to another cause can still change the answer.
   bool IsEnding() const {
+    const Node* host = embedded() ? roster.Find(*config.host) : nullptr;
+    return IsEndingForGood() || (workers_stopping() && host != nullptr &&
+                                 host->state.has_leaving() && !HandsOver(*host));
+  }
+  // Whether no other coordinator should start a further generation either.
+  bool IsEndingForGood() const {
     if (!workers_stopping()) return outcome.has_value();
     const v1::Cause& cause = *generation->blame().cause();
-    const Node* host = embedded() ? roster.Find(*config.host) : nullptr;
-    const bool loses_host = host != nullptr && host->state.has_leaving() && !HandsOver(*host);
-    return stop_requested || cause.no_restart() || loses_host ||
+    return stop_requested || cause.no_restart() ||
            (!restarts.has_budget() && RestartPolicy::Counts(cause, /*can_go_on=*/true));
   }
 

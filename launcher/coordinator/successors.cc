@@ -74,7 +74,8 @@ void Successors::Forget(AgentId id) {
   is_stale_ = true;
 }
 
-bool Successors::Update(absl::Duration now, const Roster& roster, bool may_restart) {
+bool Successors::Update(absl::Duration now, const Roster& roster, bool may_restart,
+                        bool may_succeed) {
   in_doubt_ |= is_outnumbered() && roster.size() < config_.settings.min_nodes();
   while (!losses_.empty()) {
     const auto oldest = absent_.find(losses_.front());
@@ -89,7 +90,8 @@ bool Successors::Update(absl::Duration now, const Roster& roster, bool may_resta
   const auto essentials = [this] {
     uint64_t ids = 0;
     for (const Successor& successor : succession_.successors()) ids += successor.agent_id();
-    return std::tuple(ids, succession_.on_loss(), succession_.on_silence(), all_can_follow_);
+    return std::tuple(ids, succession_.on_loss(), succession_.on_new_node(),
+                      succession_.on_silence(), all_can_follow_);
   };
   const auto before = essentials();
   all_can_follow_ = roster.all_can_follow();
@@ -100,7 +102,10 @@ bool Successors::Update(absl::Duration now, const Roster& roster, bool may_resta
   const int min_nodes = config_.settings.min_nodes();
   succession_.set_present(roster.size());
   succession_.set_absent(static_cast<int>(absent_.size()) + std::max(unaccounted_, 0));
-  succession_.set_on_loss(may_restart && roster.fit_count() - (host->fit ? 1 : 0) >= min_nodes);
+  succession_.set_on_loss(may_succeed && roster.fit_count() - (host->fit ? 1 : 0) >= min_nodes);
+  // A node that reclaims the job would not know that the job may be running elsewhere.
+  succession_.set_on_new_node(may_restart && !succession_.on_loss() && !in_doubt_ &&
+                              !is_outnumbered());
   succession_.set_on_silence(2 * min_nodes > succession_.present() + succession_.absent() ||
                              !IsOn(Guard::kSilenceNeedsMajority));
   if (succession_.on_loss() && succession_.on_silence() && all_can_follow_) last_armed_ = now;

@@ -27,8 +27,9 @@ class Successors {
   // Call it before the node is removed. A node that is not `lost` has left, and never takes over.
   void NoteGone(absl::Duration now, const Node& node, bool lost);
   // Call it after every event, once the run has begun. `may_restart` if the loss of the hosting
-  // node would not end the job for lack of restarts. Returns whether the nodes must be told.
-  bool Update(absl::Duration now, const Roster& roster, bool may_restart);
+  // node would not end the job for good, and `may_succeed` if a successor could then carry it on.
+  // Returns whether the nodes must be told.
+  bool Update(absl::Duration now, const Roster& roster, bool may_restart, bool may_succeed);
   void SayGoodbye(const v1::Ticket& last, int restarts_used);
 
   // Unset if nobody could take over.

@@ -51,8 +51,8 @@ bool UpdateSuccessors(JobState& job, absl::Duration now) {
   // A successor knows only the count in the last ticket, and charges one restart on top of it.
   const bool may_restart =
       job.run.last_started()->restarts_used() < job.config.settings.max_restarts() &&
-      !job.IsEnding();
-  return job.successors.Update(now, job.roster, may_restart);
+      !job.IsEndingForGood();
+  return job.successors.Update(now, job.roster, may_restart, may_restart && !job.IsEnding());
 }
 
 Node* HostThatMayExit(JobState& job) {

@@ -13,7 +13,8 @@ namespace ptlaunch::coordinator {
 
 Tenure::Tenure(const Config& config)
     : config_(config),
-      phase_(config.inheritance && !config.inheritance->succession.has_goodbye()
+      phase_(config.inheritance && config.inheritance->term > 0 &&
+                     !config.inheritance->succession.has_goodbye()
                  ? Phase::kCandidate
                  : Phase::kInOffice) {}
 

@@ -6,7 +6,8 @@
 // A successor that has lost the coordinator cannot tell whether it is the only node that has. If it
 // acted at once, a single node that is cut off would announce restarts and failures of a healthy
 // job. So a successor is a candidate, and changes nothing, until the job's minimum of nodes has
-// come to it from the old coordinator.
+// come to it from the old coordinator. A node that reclaims the job at the endpoint is in office at
+// once: it has proof of the loss, and the job's minimum must come from new nodes.
 #ifndef PTLAUNCH_LAUNCHER_COORDINATOR_TENURE_H_
 #define PTLAUNCH_LAUNCHER_COORDINATOR_TENURE_H_
 

@@ -56,7 +56,8 @@ std::vector<Effect> Connector::On(const Begin&) {
 std::vector<Effect> Connector::On(const DialSucceeded& dialled) {
   phase_ = dialled.hosts ? Phase::kHosting : Phase::kConnected;
   // A node that has the endpoint keeps it, even after its coordinator has stepped down.
-  if (dialled.hosts && !step_.takeover) role_ = Role::kJoin;
+  const bool took_endpoint =
+      dialled.hosts && !step_.takeover && !std::exchange(has_endpoint_, true);
   port_held_since_.reset();
   stream_was_answered_ = false;
   peer_is_in_office_ = false;
@@ -70,7 +71,7 @@ std::vector<Effect> Connector::On(const DialSucceeded& dialled) {
   // A node that was told to host does so even if the endpoint is not its address, because the
   // address may be translated to it. If two nodes were told to host, each would wait for the other
   // in silence. So such a node checks who answers at the endpoint.
-  if (dialled.hosts && !step_.takeover && rendezvous_.is_host && !rendezvous_.one_node() &&
+  if (took_endpoint && rendezvous_.is_host && !rendezvous_.one_node() &&
       rendezvous_.port_choices == 1)
     effects.emplace_back(ProbeAfter{});
   return effects;
@@ -158,9 +159,13 @@ void Connector::Miss(std::optional<Search::Sign> sign, agent::Disconnected probl
 DialAfter Connector::DialNext() {
   phase_ = Phase::kDialling;
   step_ = search_.Next(now_, /*may_take_over=*/!is_leaving_);
-  DialAfter dial{.role = step_.may_host ? role_ : Role::kJoin,
+  DialAfter dial{.role = step_.may_host && !has_endpoint_ ? role_ : Role::kJoin,
                  .place = step_.place,
                  .takeover = step_.takeover};
+  if (step_.reclaim && has_endpoint_ && !is_leaving_ && EndpointAdmitsNewNodes(rendezvous_)) {
+    dial.place = {std::string(kLoopbackAddress), rendezvous_.endpoint.port};
+    dial.takeover = step_.reclaim;
+  }
   if (!step_.begins_round) return dial;
   dial.delay = backoff_ * static_cast<int>(500 + (random_() % 500)) / 1000;
   backoff_ = std::min(backoff_ * 1.5, longest_backoff_);

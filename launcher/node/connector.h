@@ -30,6 +30,11 @@ enum class Role : uint8_t {
   kHostIfOwnAddress,
 };
 
+// Whether new nodes may come to the job's endpoint.
+inline bool EndpointAdmitsNewNodes(const Rendezvous& rendezvous) {
+  return rendezvous.total_nodes == 0 && rendezvous.port_choices == 1;
+}
+
 // Events, besides the agent's own request to Redial.
 struct Begin {};
 struct DialSucceeded {
@@ -65,7 +70,8 @@ struct DialAfter {
   Role role = Role::kJoin;
   // Set if the attempt is not at the user's endpoint.
   std::optional<HostPort> place;
-  // Set if the node must start a coordinator on its standby port, which `place` then is.
+  // Set if the node must start a coordinator at `place`: its standby port, or the endpoint for a
+  // reclaim.
   std::optional<Takeover> takeover;
 };
 // After the delay, find out who answers at the endpoint.
@@ -109,6 +115,7 @@ class Connector {
   // What is wrong at the search's first stop.
   agent::Disconnected problem_;
   bool is_leaving_ = false;
+  bool has_endpoint_ = false;
   Phase phase_ = Phase::kDialling;
   absl::Duration now_;
   absl::Duration backoff_;

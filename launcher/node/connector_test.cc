@@ -77,5 +77,29 @@ TEST(Connector, ASecondHostGivesWayUnlessItsJobHasStarted) {
   }
 }
 
+// A node takes the endpoint, is sent on to a successor, and then finds the successor's port closed.
+bool Reclaims(const Rendezvous& rendezvous, bool is_leaving) {
+  const HostPort successor{"node2", 2};
+  v1::Succession succession;
+  succession.set_on_new_node(true);
+  Connector connector(rendezvous, "node1", 1);
+  connector.Handle({}, Begin{});
+  connector.Handle({}, DialSucceeded{.hosts = true});
+  connector.Handle({}, DirectiveCame{.moved = successor});
+  connector.Handle({}, DialSucceeded{.peer = successor});
+  connector.Handle({}, DirectiveCame{.succession = succession});
+  connector.Handle({}, StreamEnded{});
+  const auto effects = connector.Handle({}, DialFailed{absl::NotFoundError("")}, is_leaving);
+  return std::get<DialAfter>(effects.back()).takeover.has_value();
+}
+
+TEST(Connector, ReclaimsOnlyAJobThatNewNodesCouldSave) {
+  EXPECT_TRUE(Reclaims(TwoNodes(), /*is_leaving=*/false));
+  EXPECT_FALSE(Reclaims(TwoNodes(), /*is_leaving=*/true));
+  Rendezvous closed = TwoNodes();
+  closed.total_nodes = 3;
+  EXPECT_FALSE(Reclaims(closed, /*is_leaving=*/false));
+}
+
 }  // namespace
 }  // namespace ptlaunch::node

@@ -30,10 +30,12 @@ void Envoy::CallNext() {
   // another program.
   if (MonotonicNow() - began_ > job_.timeouts.join + job_.timeouts.coordinator_away)
     rivals_.clear();
-  const bool calls_endpoint = job_.rendezvous.total_nodes == 0 && job_.rendezvous.port_choices == 1;
+  const bool calls_endpoint = node::EndpointAdmitsNewNodes(job_.rendezvous);
   const size_t count = rivals_.size() + (calls_endpoint ? 1 : 0);
   std::optional<v1::Claim> claim = coordinator_.claim();
-  if (!claim || count == 0) return;
+  // After a reclaim, the term is 0 and the coordinator serves at the endpoint. A claim would name
+  // the standby port, so none is sent.
+  if (!claim || claim->term() == 0 || count == 0) return;
   if (next_ >= count) {
     next_ = 0;
     return pause_.Start(std::exchange(was_answered_, false) ? kPauseAfterAnswer : kPause);

@@ -56,6 +56,9 @@ absl::Status Hosting::HostAtEndpoint(Fd listener) {
 absl::Status Hosting::TakeOver(const node::Takeover& takeover) {
   Open(coordinator::Inheritance{takeover.term, takeover.succession, takeover.proven_gone,
                                 agent_.core().newest_ticket(), agent_.core().history().entries()});
+  // This node's earlier coordinator left its server running at the endpoint. Rivals call there, so
+  // no envoy is needed.
+  if (takeover.is_reclaim()) return absl::OkStatus();
   absl::Status status = coordinator_->StartServer();
   if (status.ok() && !envoy_) {
     status = Attempt("cannot take the coordinator over", [this] {

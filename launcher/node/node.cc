@@ -174,7 +174,7 @@ class Node {
                                       : hosting_.HostAtEndpoint(std::move(dialled.listener));
       if (!status.ok()) return agent_.GiveUp(status);
       hosts_ = true;
-      must_announce_ = dial.takeover.has_value();
+      port_to_announce_ = dial.takeover ? std::optional(peer.port) : std::nullopt;
       hosting_.coordinator().AttachOwnAgent(job_.credentials.tokens, on_directive);
     } else {
       client_.emplace(loop_, *std::move(dialled.connection), job_.credentials,
@@ -197,10 +197,10 @@ class Node {
   }
 
   void NoteStanding(const v1::Directive& directive) {
-    if (std::exchange(must_announce_, false) && hosts_) {
+    if (const auto port = std::exchange(port_to_announce_, std::nullopt); port && hosts_) {
       agent_.SetQuiet(false);
-      agent_.output().Say(absl::StrCat(job_.hostname, " has taken over the coordinator, on port ",
-                                       config_.node.standby_port()));
+      agent_.output().Say(
+          absl::StrCat(job_.hostname, " has taken over the coordinator, on port ", *port));
       life_.saw_loss = true;
     }
     was_in_doubt_ = directive.in_doubt();
@@ -238,8 +238,8 @@ class Node {
   Hosting hosting_;
   // The agent's link leads to the coordinator in this process.
   bool hosts_ = false;
-  // That coordinator is a successor, and the user has not been told of it.
-  bool must_announce_ = false;
+  // Set if that coordinator has taken the job over, and the user has not been told yet.
+  std::optional<int> port_to_announce_;
   bool was_in_doubt_ = false;
   std::optional<BatchHostWatch> batch_host_;
   std::optional<rpc::Client> client_;

@@ -53,11 +53,13 @@ void Search::Note(Sign sign) {
   if (next_ == 0) return;
   Stop& stop = stops_[next_ - 1];
   stop.sign = sign;
+  stop.was_out_of_sight |= sign == Sign::kSilent;
   // With only one stop, there is nowhere else to look, so a slow coordinator gets all its time.
   stop.was_silent |= sign == Sign::kSilent && expects_successor();
 }
 
 void Search::Redirect(const HostPort& place) {
+  if (next_ > 0) stops_[next_ - 1].was_out_of_sight = true;
   if (place.port == standby_port_ || ++redirects_in_round_ > kMostRedirects) return;
   stops_.insert(stops_.begin() + static_cast<ptrdiff_t>(next_), {Stop::Kind::kRedirect, place});
 }
@@ -80,6 +82,7 @@ Search::Step Search::Next(absl::Duration now, bool may_take_over) {
     Step step{.begins_round = begins_round, .was_silent = stop.was_silent};
     if (stop.kind == kEndpoint) {
       step.may_host = !expects_successor();
+      if (MayReclaim()) step.reclaim = Takeover{.succession = succession_, .proven_gone = 1};
       // A new coordinator at the endpoint shows only that the endpoint's old node is gone. It would
       // run the job beside a successor that is merely cut off.
       const bool successor_may_run = coordinator_ && !coordinator_->is_at_endpoint &&
@@ -95,6 +98,12 @@ Search::Step Search::Next(absl::Duration now, bool may_take_over) {
       return step;
     }
   }
+}
+
+bool Search::MayReclaim() const {
+  const Stop& last = stops_.front();
+  return succession_.on_new_node() && last.kind == Stop::Kind::kCoordinator &&
+         last.sign == Sign::kGone && !last.has_left && !last.was_out_of_sight;
 }
 
 std::optional<Takeover> Search::TakeoverAt(size_t own, absl::Duration now) const {

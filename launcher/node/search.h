@@ -3,6 +3,11 @@
 // A search goes round a list of stops: the last coordinator, its successors in their order, and the
 // user's endpoint. A successor takes over on coming to its own stop, if every stop before is gone.
 // Where the job has no successors, the list holds the endpoint alone.
+//
+// If a successor is lost and too few nodes remain for a further takeover, only new nodes can save
+// the job, and they come to the endpoint. So the node that has the endpoint *reclaims* the job: it
+// starts a coordinator there again. That needs proof of the loss. A successor that is only silent
+// may still run the job, with nodes that have returned to it.
 #ifndef PTLAUNCH_LAUNCHER_NODE_SEARCH_H_
 #define PTLAUNCH_LAUNCHER_NODE_SEARCH_H_
 
@@ -22,6 +27,8 @@ struct Takeover {
   int proven_gone = 0;
   // Where the coordinators ahead of this node were, or would have been.
   std::vector<HostPort> rivals;
+
+  bool is_reclaim() const { return term == 0; }
 };
 
 class Search {
@@ -38,6 +45,8 @@ class Search {
     // At the endpoint, the node may start a coordinator if the endpoint is its own.
     bool may_host = false;
     std::optional<Takeover> takeover;
+    // Set if the node that has the endpoint may reclaim the job instead of dialling.
+    std::optional<Takeover> reclaim;
     bool begins_round = false;
     // The stop has been silent earlier in this search.
     bool was_silent = false;
@@ -72,9 +81,13 @@ class Search {
     bool was_silent = false;
     // It is gone for good, and is not dialled.
     bool has_left = false;
+    // It has named another coordinator, or has been silent. So the job may have gone on, or ended,
+    // without this node.
+    bool was_out_of_sight = false;
   };
 
   bool expects_successor() const { return succession_.on_loss() || succession_.has_goodbye(); }
+  bool MayReclaim() const;
   std::optional<Takeover> TakeoverAt(size_t own, absl::Duration now) const;
 
   uint64_t agent_id_;

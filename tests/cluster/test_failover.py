@@ -158,6 +158,65 @@ def test_without_a_majority_a_successor_waits_for_proof(hosts, tmp_path):
         run.expect()
 
 
+def fail_over_and_replace_node_0(hosts, flags):
+    """Leaves node2 as the successor, node3 as a member, and a new node1 as a spare."""
+    hosts.launch("node1", *flags)
+    successor = hosts.launch("node2", *flags).wait_for_out("up")
+    member = hosts.launch("node3", *flags).wait_for("is a spare")
+    hosts.signal("node1", "ptlaunch", "KILL")
+    successor.wait_for("has taken over").wait_for_out(" 2\n")
+    member.wait_for_out(" 2\n")
+    return hosts.launch("node1", *flags).wait_for("is a spare"), successor, member
+
+
+@pytest.mark.parametrize("signal", ["KILL", "TERM"])
+def test_a_new_node_saves_a_job_that_has_lost_its_successor_and_has_no_spare(
+    hosts, tmp_path, signal
+):
+    flags = [*c10d(PORT, 2, "node1"), *SHORT_LEASE, "--max-restarts", 3, *HOLD]
+    at_endpoint, _, _ = fail_over_and_replace_node_0(hosts, flags)
+    hosts.signal("node3", "ptlaunch", "KILL")
+    at_endpoint.wait_for_out(" 3\n")
+    hosts.signal("node2", "ptlaunch", signal, youngest_only=signal == "TERM")
+    at_endpoint.wait_for(f"node1 has taken over the coordinator, on port {PORT}")
+    new = hosts.launch("node4", *flags).wait_for_out("up node4 1 4\n")
+    at_endpoint.wait_for_out(" 4\n")
+    (tmp_path / "done").touch()
+    new.expect()
+    at_endpoint.expect()
+    assert at_endpoint.out == "up node1 0 3\nup node1 0 4\n"
+    assert re.search(r"\(restart 3 of 3\): .*node2", at_endpoint.err)
+    assert "node4 replaces node2 as node rank 1" in at_endpoint.err
+
+
+def test_a_silent_successors_job_is_not_reclaimed(hosts):
+    conf = ["--rdzv-conf", "keep_alive_interval=1,coordinator_timeout=6"]
+    flags = [*c10d(PORT, 2, "node1"), *conf, "--max-restarts", 3, *HOLD]
+    at_endpoint, successor, _ = fail_over_and_replace_node_0(hosts, flags)
+    hosts.signal("node3", "ptlaunch", "KILL")
+    at_endpoint.wait_for_out(" 3\n")
+    hosts.run("node2", "ip link set eth0 down")
+    assert "has taken over" not in at_endpoint.expect(74).err
+    hosts.signal("node2", "ptlaunch", "TERM", youngest_only=True)
+    successor.expect(143)
+
+
+def test_losing_the_successor_does_not_undo_a_stop(hosts, tmp_path):
+    linger = "[ $(hostname) != node3 ] || trap 'touch stopping' TERM"
+    worker = sh(f"{linger}; {SAY}; until [ -e done ]; do sleep 0.05; done")
+    conf = ["--rdzv-conf", "keep_alive_interval=1,coordinator_timeout=6"]
+    flags = [*c10d(PORT, 2, "node1"), *conf, "--max-restarts", 3, *worker]
+    at_endpoint, _, member = fail_over_and_replace_node_0(hosts, flags)
+    stop = hosts.launch("node3", "stop")
+    wait_until((tmp_path / "stopping").exists)
+    hosts.signal("node2", "ptlaunch", "KILL")
+    (tmp_path / "done").touch()
+    assert "has taken over" not in at_endpoint.expect(74).err
+    assert at_endpoint.out == ""
+    member.expect(143)
+    stop.process.wait()
+
+
 def test_a_frozen_node_0_is_replaced(hosts, tmp_path):
     flags = [*c10d(PORT, 3, "node1"), *SHORT_LEASE, "--max-restarts", 3, *HOLD]
     runs = [hosts.launch(host, *flags) for host in NODES]

@@ -212,17 +212,24 @@ void Mesh::StartHub(Machine& machine, const std::optional<node::Takeover>& takeo
                              .settings = settings_,
                              .evict_after = Care().evict_after};
   if (takeover) {
-    ++takeovers_;
+    ++(takeover->is_reclaim() ? reclaims_ : takeovers_);
     config.inheritance = {takeover->term, takeover->succession, takeover->proven_gone,
                           machine.core.newest_ticket(), machine.core.history().entries()};
+  }
+  const bool is_successor = takeover && !takeover->is_reclaim();
+  if (is_successor) {
     std::vector<HostPort> rivals = takeover->rivals;
     rivals.push_back(Endpoint());
     timeline_.After(
         {}, [this, &machine, rivals, id = machine.hub_id] { CallRival(machine, id, rivals, 0); });
   }
-  (takeover ? machine.is_successor : machine.has_endpoint) = true;
-  machine.hub.emplace(
-      coordinator::HubConfig{.id = machine.hub_id, .job = config, .owner_key = kOwnerKey});
+  (is_successor ? machine.is_successor : machine.has_endpoint) = true;
+  const coordinator::HubConfig hub{.id = machine.hub_id, .job = config, .owner_key = kOwnerKey};
+  if (machine.hub) {
+    machine.hub->Reopen(hub);
+  } else {
+    machine.hub.emplace(hub);
+  }
   timeline_.Note(absl::StrCat(machine.facts.hostname(), " starts coordinator ", machine.hub_id,
                               " in term ", takeover ? takeover->term : 0));
 }

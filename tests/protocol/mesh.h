@@ -69,6 +69,7 @@ class Mesh {
   Machine* At(int slot);
   bool succeeded() const { return succeeded_; }
   int takeovers() const { return takeovers_; }
+  int reclaims() const { return reclaims_; }
   int evictions() const { return evictions_; }
 
   Duration work_ends;
@@ -108,6 +109,7 @@ class Mesh {
   uint64_t last_id_ = 0;
   bool succeeded_ = false;
   int takeovers_ = 0;
+  int reclaims_ = 0;
   int evictions_ = 0;
 };
 

@@ -58,6 +58,25 @@ class Storm {
                                 slots_, ", lemon n", lemon_));
   }
 
+  // Random faults almost never lead to a reclaim, which takes three steps in order: a failover that
+  // node 0 survives, the loss of every node to spare, and the loss of the successor.
+  void SteerToReclaim() {
+    timeline_.At(kFirstFault, [this] { Partition(Fault::kIsolate, 0, kFirstFault + Seconds(18)); });
+    timeline_.At(kFirstFault + Seconds(25), [this] {
+      int to_spare = slots_ - settings_.min_nodes();
+      for (int slot = 1; slot < slots_; ++slot) {
+        Machine* machine = mesh_.At(slot);
+        if (machine == nullptr || (!machine->coordinates() && to_spare > 0)) {
+          --to_spare;
+          if (machine != nullptr) mesh_.Crash(*machine, /*silently=*/false);
+        }
+      }
+    });
+    timeline_.At(kFirstFault + Seconds(26) + timeline_.Within(Seconds(8)), [this] {
+      if (Machine* coordinator = FindCoordinator()) mesh_.Crash(*coordinator, timeline_.OneIn(4));
+    });
+  }
+
   PartitionResult Run() {
     for (int slot = 0; slot < slots_; ++slot) mesh_.Add(slot);
     for (int faults = 1 + timeline_.Draw(5); faults > 0; --faults)
@@ -68,6 +87,7 @@ class Storm {
     return {{referee_.violation(), mesh_.succeeded(), static_cast<int>(started_.size()),
              timeline_.transcript()},
             mesh_.takeovers(),
+            mesh_.reclaims(),
             mesh_.evictions()};
   }
 
@@ -189,6 +209,10 @@ class Storm {
 }  // namespace
 }  // namespace sim
 
-PartitionResult SimulatePartitions(uint32_t seed) { return sim::Storm(seed).Run(); }
+PartitionResult SimulatePartitions(uint32_t seed) {
+  sim::Storm storm(seed);
+  if (seed % 10 == 9) storm.SteerToReclaim();
+  return storm.Run();
+}
 
 }  // namespace ptlaunch

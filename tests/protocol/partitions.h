@@ -4,8 +4,7 @@
 // - Two coordinators never each run a generation of the same run.
 // - A node that stays a member keeps its node rank while the job keeps its size.
 // - Once the network has healed and lost nodes are replaced, the job succeeds, even if one host
-// fails
-//   in every generation.
+//   fails in every generation.
 #ifndef PTLAUNCH_TESTS_PROTOCOL_PARTITIONS_H_
 #define PTLAUNCH_TESTS_PROTOCOL_PARTITIONS_H_
 
@@ -17,6 +16,7 @@ namespace ptlaunch {
 
 struct PartitionResult : SimulationResult {
   int takeovers = 0;
+  int reclaims = 0;
   int evictions = 0;
 };
 
