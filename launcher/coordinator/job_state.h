@@ -57,10 +57,12 @@ struct JobState {
   bool embedded() const { return config.host.has_value(); }
   // Whether this coordinator expects to start no further generation, so that a new node is of no
   // use to the job. Blame that moves to another cause can still change the answer.
-  bool IsEnding() const {
-    const Node* host = embedded() ? roster.Find(*config.host) : nullptr;
-    return IsEndingForGood() || (workers_stopping() && host != nullptr &&
-                                 host->state.has_leaving() && !HandsOver(*host));
+  bool IsEnding() const { return IsEndingForGood() || LosesHost(); }
+  // Whether the workers are stopping, and the hosting node then leaves without a successor.
+  bool LosesHost() const {
+    if (!workers_stopping() || !embedded()) return false;
+    const Node* host = roster.Find(*config.host);
+    return host != nullptr && host->state.has_leaving() && !HandsOver(*host);
   }
   // Whether no other coordinator should start a further generation either.
   bool IsEndingForGood() const {

@@ -52,7 +52,7 @@ bool UpdateSuccessors(JobState& job, absl::Duration now) {
   const bool may_restart =
       job.run.last_started()->restarts_used() < job.config.settings.max_restarts() &&
       !job.IsEndingForGood();
-  return job.successors.Update(now, job.roster, may_restart, may_restart && !job.IsEnding());
+  return job.successors.Update(now, job.roster, may_restart, may_restart && !job.LosesHost());
 }
 
 Node* HostThatMayExit(JobState& job) {

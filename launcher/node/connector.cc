@@ -56,8 +56,8 @@ std::vector<Effect> Connector::On(const Begin&) {
 std::vector<Effect> Connector::On(const DialSucceeded& dialled) {
   phase_ = dialled.hosts ? Phase::kHosting : Phase::kConnected;
   // A node that has the endpoint keeps it, even after its coordinator has stepped down.
-  const bool took_endpoint =
-      dialled.hosts && !step_.takeover && !std::exchange(has_endpoint_, true);
+  const bool took_endpoint = dialled.hosts && !has_endpoint_ && !step_.takeover;
+  has_endpoint_ |= took_endpoint;
   port_held_since_.reset();
   stream_was_answered_ = false;
   peer_is_in_office_ = false;
