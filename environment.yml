@@ -9,6 +9,7 @@ dependencies:
   - patchelf=0.19
   - libgrpc=1.78 # Bazel's own package fixes this, and with it protobuf and Abseil.
   - zlib=1.3
+  - xxhash=0.8
   - asio=1.36
   - cli11=2.7
   - nlohmann_json=3.12

@@ -13,7 +13,7 @@ from pathlib import Path
 DIST = Path("dist")
 VERSION = Path("VERSION").read_text().strip()
 # Compiled in, so no file of dist/ leads to them.
-HEADER_ONLY = {"asio", "cli11", "cpp-httplib", "nlohmann_json"}
+HEADER_ONLY = {"asio", "cli11", "cpp-httplib", "nlohmann_json", "xxhash"}
 
 
 def copy_licences(toolchain: Path, to: Path) -> None:

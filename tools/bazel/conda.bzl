@@ -30,6 +30,7 @@ _LIBRARIES = {
     "hwloc": (["hwloc", "hwloc.h"], [], ["-lhwloc"], []),
     "json": (["nlohmann"], [], [], []),
     "protobuf": (["google", "utf8_range.h", "utf8_validity.h"], ["protobuf"], [], ["absl"]),
+    "xxhash": (["xxhash.h"], [], [], []),
     "yaml": (["yaml-cpp"], [], ["-lyaml-cpp"], []),
     "zlib": (["zconf.h", "zlib.h"], [], ["-lz"], []),
 }

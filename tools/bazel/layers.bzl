@@ -2,12 +2,12 @@
 
 # Folders in one row cannot use each other. That keeps the coordinator and the agent's core apart.
 _LAYERS = [
-    ["lib/text", "lib/topology"],
+    ["lib/checkpoint", "lib/text", "lib/topology"],
     ["lib/os", "lib/worker"],
     ["lib/job", "lib/store"],
     ["lib/failure", "lib/rpc"],
     ["agent/core", "agent/devices", "agent/logs", "launcher/coordinator"],
-    ["agent/services"],
+    ["agent/checkpoints", "agent/services"],
     ["agent/process"],
     ["agent"],
     ["launcher/flags", "launcher/status"],
