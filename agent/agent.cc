@@ -29,6 +29,16 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
                       .patience = absl::Seconds(60)}),
       store_(loop, job, doorway_, [this](const absl::Status& status) { GiveUp(status); }),
       hooks_(loop, job, reaper_, [this](std::string text) { output_.Say(std::move(text)); }),
+      checkpoints_(
+          loop, job,
+          {.reply = [this](uint64_t call, const wire::Reply& reply,
+                           int slot) { workers_->socket().Answer(call, reply, slot); },
+           .report = [this](const v1::Holdings& holdings) { Post(HoldingsChanged{holdings}); },
+           .say =
+               [this](std::string text, bool is_for_job) {
+                 Print({std::move(text), is_for_job ? Say::Scope::kJob : Say::Scope::kNode});
+               },
+           .give_up = [this](const absl::Status& status) { GiveUp(status); }}),
       quiet_(job.logging.quiet),
       flush_limit_(job.timeouts.grace + absl::Seconds(1), isatty(STDIN_FILENO) == 1),
       tick_(loop, [this] { OnTick(); }),
@@ -38,6 +48,7 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
                 .on_keeper_gone =
                     [this] {
                       flush_limit_.Shorten(MonotonicNow(), absl::Seconds(1));
+                      write_by_ = -absl::InfiniteDuration();
                       Handle(KeeperDied{});
                     }}) {
   tick_.Start(absl::ZeroDuration());
@@ -86,6 +97,7 @@ void Agent::OnTick() {
   // Opening the log files has no time limit, so a disk that hangs must still count as a hang.
   if (workers_ && workers_->are_starting() && (reader.holds_up_workers || !workers_->await_files()))
     Handle(HeldUp{Holdup::kStart});
+  if (checkpoints_.holds_up_workers()) Handle(HeldUp{Holdup::kCheckpoint});
   if (output_.TakeProgress()) Handle(Progressed{});
   if (output_.TakeNcclTimeout()) Handle(TimeoutLogged{});
   if (workers_) workers_->Observe();
@@ -94,28 +106,42 @@ void Agent::OnTick() {
 }
 
 void Agent::Handle(const Event& event) {
+  if (const auto* asked = std::get_if<WorkerAsked>(&event);
+      asked && asked->request.is_about_checkpoints())
+    return checkpoints_.TakeCall(asked->call, asked->request);
   const auto carry_out = absl::Overload{
       [this](v1::AgentState& state) { link_.send(std::move(state)); },
       [this](v1::Directive::OpenStore& request) { OpenStore(request); },
       [this](Redial&) { link_.redial(); },
       [this](StartWorkers& start) { Start(start.ticket); },
-      [this](StopWorkers& stop) { workers_->Stop(stop.signal); },
+      [this](StopWorkers& stop) {
+        workers_->Stop(stop.signal);
+        checkpoints_.NoteStop();
+      },
       [this](KillWorkers&) { workers_->Kill(); },
-      [this](AnswerWorker& answer) { workers_->Answer(answer); },
+      [this](AnswerWorker& answer) {
+        workers_->socket().Answer(answer.call, ToReply(*answer.answer));
+      },
       [this](CollectStacks& collect) {
         workers_ ? workers_->CollectStacks(collect.survey) : Post(StacksCollected{collect.survey});
       },
       [this](CheckHealth& check) { Check(check); },
       [this](JobEvent& happened) { hooks_.Run(happened); },
-      [this](Say& say) {
-        const bool hidden = say.scope == Say::Scope::kVerbose
-                                ? !job_.logging.verbose
-                                : say.scope == Say::Scope::kJob && quiet_;
-        if (!hidden) output_.Say(std::move(say.text));
-      },
-      [this](Exit& exit) { Finish(std::move(exit)); },
+      [this](Say& say) { Print(std::move(say)); },
+      [this](Exit& exit) { ending_ = std::move(exit); },
   };
   for (Effect& effect : core_.Handle(MonotonicNow(), event)) std::visit(carry_out, effect);
+  if (const auto* directive = std::get_if<v1::Directive>(&event))
+    checkpoints_.TakeDirective(*directive);
+  if (const auto* exited = std::get_if<WorkerExited>(&event))
+    checkpoints_.NoteExit(exited->local_rank);
+  EndIfCheckpointsAreWritten();
+}
+
+void Agent::Print(Say say) {
+  const bool hidden = say.scope == Say::Scope::kVerbose ? !job_.logging.verbose
+                                                        : say.scope == Say::Scope::kJob && quiet_;
+  if (!hidden) output_.Say(std::move(say.text));
 }
 
 void Agent::OnSignal(int signal, bool workers_have_it) {
@@ -123,6 +149,9 @@ void Agent::OnSignal(int signal, bool workers_have_it) {
     const absl::Duration grace =
         flush_limit_.has_begun() ? absl::ZeroDuration() : job_.timeouts.grace;
     flush_limit_.Shorten(MonotonicNow(), grace + absl::Seconds(1));
+    const absl::Duration time_to_write =
+        ending_ && signal == SIGINT ? absl::ZeroDuration() : grace + kReleasePatience;
+    write_by_ = std::min(write_by_, MonotonicNow() + time_to_write);
     Handle(StopSignalled{signal, workers_have_it});
   } else if (signal == SIGWINCH) {
     output_.Resize();
@@ -168,7 +197,24 @@ void Agent::Start(const v1::Ticket& ticket) {
                        [this](Event event) { Post(std::move(event)); },
                        [this](const absl::Status& reason) { GiveUp(reason); }},
       ticket, link_.gloo_interface(ticket));
+  checkpoints_.BeginGeneration(ticket);
   workers_->Start();
+}
+
+void Agent::EndIfCheckpointsAreWritten() {
+  if (!ending_) return;
+  // A node that is sent away has left its shares with the nodes that carry on.
+  const v1::Cause::Kind kind = ending_->cause.value_or(v1::Cause()).kind();
+  const bool is_sent_away = kind == v1::Cause::NODE_DRAINED || kind == v1::Cause::NODE_EVICTED;
+  if (!(is_sent_away && ending_->may_go_on) && write_by_ != -absl::InfiniteDuration()) {
+    checkpoints_.Close();
+    if (!checkpoints_.has_closed() && MonotonicNow() < write_by_) return;
+    if (!checkpoints_.has_closed())
+      output_.Say(
+          "there was no time left to write the last checkpoint; the earlier steps in the folder "
+          "are whole");
+  }
+  Finish(*std::exchange(ending_, std::nullopt));
 }
 
 void Agent::Finish(Ending ending) {

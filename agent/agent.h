@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/checkpoints/service.h"
 #include "agent/core/agent_core.h"
 #include "agent/core/flush_limit.h"
 #include "agent/logs/log_folder.h"
@@ -65,6 +66,8 @@ class Agent {
   void Start(const v1::Ticket& ticket);
   void Check(CheckHealth check);
   void Finish(Ending ending);
+  void EndIfCheckpointsAreWritten();
+  void Print(Say say);
   void OnTick();
 
   EventLoop& loop_;
@@ -81,6 +84,10 @@ class Agent {
   std::optional<DeviceWatch> devices_;
   std::optional<ShellCommand> health_check_;
   Hooks hooks_;
+  checkpoints::Service checkpoints_;
+  // Set while the node has nothing left to do but to write a checkpoint.
+  std::optional<Ending> ending_;
+  absl::Duration write_by_ = absl::InfiniteDuration();
   bool quiet_;
   int exit_code_ = 0;
   FlushLimit flush_limit_;

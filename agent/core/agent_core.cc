@@ -127,6 +127,11 @@ void AgentCore::On(const DevicesChecked& checked) { checkup_.Take(checked); }
 
 void AgentCore::On(const CommandChecked& checked) { checkup_.Take(now(), checked); }
 
+void AgentCore::On(const HoldingsChanged& changed) {
+  *state_.mutable_holdings() = changed.holdings;
+  must_send_ = true;
+}
+
 void AgentCore::On(const ReplacementAsked& asked) {
   if (!busy()) return;
   const std::string reason =

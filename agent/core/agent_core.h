@@ -59,6 +59,7 @@ class AgentCore {
   void On(const KeeperDied&);
   void On(const DevicesChecked& checked);
   void On(const CommandChecked& checked);
+  void On(const HoldingsChanged& changed);
   void On(const ReplacementAsked& asked);
   void On(const CannotGoOn& cannot);
 

@@ -92,6 +92,10 @@ struct CommandChecked {
   // Empty if the node has passed.
   std::string finding;
 };
+// What the node holds of the job's checkpoints has changed.
+struct HoldingsChanged {
+  v1::Holdings holdings;
+};
 struct ReplacementAsked {
   int rank = 0;
   std::string reason;
@@ -104,7 +108,7 @@ using Event =
     std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit, WorkerAsked,
                  WorkerExited, WorkersGone, Unkillable, Progressed, HeldUp, Stepped, v1::Arrivals,
                  TimeoutLogged, DumpSignalled, StacksCollected, StopSignalled, KeeperDied,
-                 DevicesChecked, CommandChecked, ReplacementAsked, CannotGoOn>;
+                 DevicesChecked, CommandChecked, HoldingsChanged, ReplacementAsked, CannotGoOn>;
 
 // Effects, besides sending an AgentState, carrying out an OpenStore, AnswerWorker, and running the
 // user's command for a JobEvent.

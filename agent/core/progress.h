@@ -15,8 +15,9 @@ namespace ptlaunch::agent {
 // done.
 enum class Sign : uint8_t { kMotion, kOutput, kCollective, kStep, kHeartbeat };
 
-// The workers have not been started yet, or they wait for the reader of their output.
-enum class Holdup : uint8_t { kStart, kReader };
+// The workers have not been started yet, they wait for the reader of their output, or they wait
+// while the agent moves a checkpoint.
+enum class Holdup : uint8_t { kStart, kReader, kCheckpoint };
 
 class Progress {
  public:

@@ -78,6 +78,7 @@ StringMap WorkerEnvironment(const Job& job, const v1::Ticket& ticket, int local_
   set("TORCHELASTIC_RESTART_COUNT", ticket.restarts_used());
   set("TORCHELASTIC_ERROR_FILE", places.error_file);
   set("PTLAUNCH_SOCKET", places.socket);
+  if (!job.checkpointing.folder.empty()) set("PTLAUNCH_CHECKPOINT_DIR", job.checkpointing.folder);
   set("PTLAUNCH_GENERATION", ticket.generation());
   set("PTLAUNCH_HOST_NPROC", ticket.host_nproc());
   set("PTLAUNCH_HOST_RANK", ticket.host_base_rank() + local_rank);

@@ -55,7 +55,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void Kill();
   // Signals the workers alone, since their children may have no handler.
   void Forward(int signal);
-  void Answer(const AnswerWorker& answer) { socket_.Answer(answer); }
+  WorkerSocket& socket() { return socket_; }
   void CollectStacks(uint64_t survey);
   // Emits what the workers have shown on their boards since the last call.
   void Observe();

@@ -28,8 +28,13 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
                        });
   }
 
-  void Write(const wire::Reply& reply) {
+  void Write(const wire::Reply& reply, int attached) {
     output_ = Encode(reply);
+    // Nothing has been written to the socket yet, so it has room for the descriptor's byte.
+    if (attached >= 0) {
+      if (Send(socket_.native_handle(), output_.substr(0, 1), attached) != 1) return Close();
+      output_.erase(0, 1);
+    }
     asio::async_write(socket_, asio::buffer(output_),
                       [this, self = shared_from_this()](asio::error_code, size_t) {
                         if (socket_.is_open()) Close();
@@ -66,8 +71,8 @@ class WorkerSocket::Connection : public std::enable_shared_from_this<Connection>
       owner_.observers_.Add(request->rank, pid, std::move(attached_));
     if (request->kind == Kind::kReplacement)
       owner_.emit_(ReplacementAsked{request->rank, request->payload});
-    if (request->kind != Kind::kOffer && request->kind != Kind::kStacks) return Close();
-    asked_ = request->kind == Kind::kOffer;
+    asked_ = request->kind == Kind::kOffer || request->is_about_checkpoints();
+    if (!asked_ && request->kind != Kind::kStacks) return Close();
     if (asked_) {
       owner_.emit_(WorkerAsked{id_, *std::move(request)});
     } else {
@@ -125,9 +130,9 @@ void WorkerSocket::Serve(Fd socket, pid_t peer) {
   (connections_[id] = std::make_shared<Connection>(*this, id, peer, std::move(socket)))->Read();
 }
 
-void WorkerSocket::Answer(const AnswerWorker& answer) {
-  if (const auto found = connections_.find(answer.call); found != connections_.end())
-    found->second->Write(ToReply(*answer.answer));
+void WorkerSocket::Answer(uint64_t call, const wire::Reply& reply, int attached) {
+  if (const auto found = connections_.find(call); found != connections_.end())
+    std::shared_ptr(found->second)->Write(reply, attached);
 }
 
 std::optional<WorkerSocket::Probe> WorkerSocket::FindProbe(int rank) {

@@ -34,7 +34,8 @@ class WorkerSocket {
   // `on_starved` is called if a worker's call cannot be accepted; see Listener.
   absl::Status Open(std::function<void(absl::Status)> on_starved);
   const std::string& name() const { return name_; }
-  void Answer(const AnswerWorker& answer);
+  // `attached` is a descriptor for the worker, or -1.
+  void Answer(uint64_t call, const wire::Reply& reply, int attached = -1);
   // Of the rank's Python processes, the one that has a process group. Without such a process, the
   // oldest, which is the worker itself or the Python that its wrapper started.
   std::optional<Probe> FindProbe(int rank);

@@ -131,6 +131,7 @@ void CoordinatorCore::On(const StateReceived& received) {
     if (const auto complaint = TakeComplaints(job_, *node))
       StopOn(blame().ReportIfFirst(*complaint));
     if (node->member_rank) TakeReport(state);
+    job_.checkpoints.TakeReport(now(), *node, job_.has_workers() ? &*job_.generation : nullptr);
     DismissSickNodes(node);
     if (state.has_leaving()) HandleLeaving(*node);
   } else if (state.has_verdict()) {
@@ -290,6 +291,7 @@ void CoordinatorCore::Release(Node& node) {
     if (!finished() && job_.roster.size() == 1 && job_.run.last_started() &&
         !job_.successors.said_goodbye())
       release.directive.own.set_duty(v1::Directive::HERALD);
+    AddCheckpointPlan(job_, node, release.directive.own);
     effects_.emplace_back(std::move(release));
   }
   Remove(node);
@@ -308,6 +310,7 @@ void CoordinatorCore::Remove(Node& node, bool lost) {
   }
   last_to_go_was_lost_ = false;
   job_.successors.NoteGone(now(), node, lost);
+  job_.checkpoints.Forget(node);
   job_.roster.Remove(node);
 }
 
@@ -326,10 +329,14 @@ void CoordinatorCore::Advance() {
                                                 job_.generation->size(), is_whole))
       StopOn(blame().Report(MakeCause(Cause::NODES_JOINED, Count(added, "node") + " joined")));
   }
+  if (job_.has_workers() && job_.checkpoints.are_used() &&
+      job_.checkpoints.Advance(now(), job_.roster, *job_.generation, job_.MayBeLastGeneration()))
+    TellAll();
   // Workers that have all exited can still be surveyed, because their agents have their last
   // records.
   bool has_news = job_.has_workers() && job_.generation->all_ended() &&
-                  job_.generation->watch().Due(blame()) != Concern::kVictim;
+                  job_.generation->watch().Due(blame()) != Concern::kVictim &&
+                  !job_.checkpoints.keep_generation();
   if (has_news) Settle();
   has_news |= job_.restarts.EndBackoffIfDue(now());
   DismissSickNodes(nullptr);
@@ -529,6 +536,7 @@ void CoordinatorCore::RecordEnd(const std::optional<Cause>& cause, bool charged)
   entry.set_ended_ms(UnixMillis());
   if (cause) *entry.mutable_cause() = *cause;
   entry.set_charged(charged);
+  if (job_.checkpoints.are_used()) *entry.mutable_checkpoints() = job_.checkpoints.Summary();
   const std::vector<std::string>& hosts = job_.formation.seating().hosts();
   entry.mutable_hosts()->Assign(hosts.begin(), hosts.end());
   entry.set_restarts_used(job_.restarts.used());

@@ -120,7 +120,13 @@ rpc::SplitDirective DirectiveFor(const JobState& job, const Node& node) {
   directive.set_in_doubt(job.outcome ? job.outcome->in_doubt : job.successors.in_doubt());
   directive.set_probe(!node.challengers.empty() && !node.state.has_leaving());
   directive.set_capabilities(kCapabilities);
+  AddCheckpointPlan(job, node, directive);
   return split;
+}
+
+void AddCheckpointPlan(const JobState& job, const Node& node, v1::Directive& directive) {
+  if (job.checkpoints.are_used() && Can(node.state.node(), v1::CHECKPOINTS))
+    *directive.mutable_checkpoints() = job.checkpoints.PlanFor(node, job.roster);
 }
 
 v1::Directive WhatFormingWaitsFor(const JobState& job) {

@@ -9,6 +9,8 @@
 namespace ptlaunch::coordinator {
 
 rpc::SplitDirective DirectiveFor(const JobState& job, const Node& node);
+// Does nothing in a job that has not used checkpoints.
+void AddCheckpointPlan(const JobState& job, const Node& node, v1::Directive& directive);
 
 // A Wait that says why the next generation has not formed.
 v1::Directive WhatFormingWaitsFor(const JobState& job);

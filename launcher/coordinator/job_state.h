@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "launcher/coordinator/announcement.h"
+#include "launcher/coordinator/checkpoints.h"
 #include "launcher/coordinator/config.h"
 #include "launcher/coordinator/formation.h"
 #include "launcher/coordinator/generation.h"
@@ -41,7 +42,8 @@ struct JobState {
         restarts(config.settings.max_restarts(), config.timeouts.backoff),
         run(config.coordinator_id),
         ledger(config.evict_after),
-        successors(config) {}
+        successors(config),
+        checkpoints(config) {}
 
   Phase phase() const {
     if (outcome) return Phase::kFinished;
@@ -72,6 +74,12 @@ struct JobState {
            (!restarts.has_budget() && RestartPolicy::Counts(cause, /*can_go_on=*/true));
   }
 
+  // Whether the workers are stopping or have succeeded, and the job may never start again.
+  bool MayBeLastGeneration() const {
+    return generation->succeeded() || IsEnding() ||
+           (workers_stopping() && roster.fit_count() < config.settings.min_nodes());
+  }
+
   // Whether the hosting node, which is leaving, passes the job to a successor. After a signal that
   // leaves too few nodes, the others wait for a replacement at the endpoint instead.
   bool HandsOver(const Node& host) const {
@@ -99,6 +107,7 @@ struct JobState {
   RunRecord run;
   Ledger ledger;
   Successors successors;
+  Checkpoints checkpoints;
   // Unset between generations. The job's last generation stays, for the status.
   std::optional<Generation> generation;
   std::optional<Recovery> recovery;

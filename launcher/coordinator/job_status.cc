@@ -76,6 +76,7 @@ v1::JobStatus StatusOf(const JobState& job, absl::Duration now) {
     copy.clear_hosts();
     if (copy.has_cause()) copy.mutable_cause()->clear_evidence();
   }
+  if (job.checkpoints.are_used()) *status.mutable_checkpoints() = job.checkpoints.Summary();
   *status.mutable_hosts() = job.ledger.content().records();
   for (const auto& [id, node] : job.roster.nodes()) {
     v1::NodeStatus& row = *status.add_nodes();

@@ -34,7 +34,13 @@ Cause ResultOfPairCheck(JobState& job) {
 Settlement SettleGeneration(JobState& job, absl::Duration now) {
   Generation& generation = *job.generation;
   Blame& blame = generation.blame();
-  if (generation.succeeded()) return {.ends_job = true};
+  if (generation.succeeded()) {
+    const std::string loss = job.checkpoints.DescribeLoss();
+    if (loss.empty()) return {.ends_job = true};
+    return {.ends_job = true,
+            .verdict = MakeCause(Cause::LAUNCHER_FAILED,
+                                 "the workers succeeded, but their last save is lost: " + loss)};
+  }
   const bool was_check =
       generation.shared().checks_pairs() &&
       (!blame.cause() || blame.cause()->has_rank() || blame.cause()->kind() == Cause::HANG);

@@ -24,6 +24,7 @@ constexpr std::string_view kMeeting = "Finding the other nodes";
 constexpr std::string_view kProgram = "What to run";
 constexpr std::string_view kFailure = "Failures and signals";
 constexpr std::string_view kBadNodes = "Bad nodes";
+constexpr std::string_view kCheckpoints = "Checkpoints";
 constexpr std::string_view kOutput = "Output";
 constexpr std::string_view kDevices = "Devices";
 constexpr std::string_view kClusters = "Clusters";
@@ -132,6 +133,15 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"evict-codes", kOurs, "LIST", kBadNodes, "Exit codes by which a worker asks for another node"},
     {"force", kTypedOnly, "", kBadNodes, "Drain the node even if the job must then end", 0,
      For(kDrain)},
+
+    {"checkpoint-dir", kOurs, "FOLDER", kCheckpoints,
+     "Where ptlaunch.checkpoint's saves go on disk. Without it they live in memory alone"},
+    {"checkpoint-interval", kOurs, "SECONDS", kCheckpoints,
+     "How often the newest save goes to disk (default 600). It also does when the job ends"},
+    {"checkpoint-replicas", kOurs, "N", kCheckpoints,
+     "Copies in the memory of other hosts (default 1 where there is another host)"},
+    {"checkpoint-keep", kOurs, "N", kCheckpoints,
+     "How many steps stay on disk (default 2; 0 for all)"},
 
     {"log-dir", kTorchrun, "FOLDER", kOutput, "Where log and error files go; /dev/null for none"},
     {"redirects", kTorchrun, "STREAMS", kOutput,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
+#include <filesystem>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -173,6 +174,24 @@ Care ReadCare(FlagReader& flags) {
   return care;
 }
 
+Checkpointing ReadCheckpointing(FlagReader& flags) {
+  constexpr int kMostReplicas = 8;
+  const Checkpointing usual;
+  Checkpointing read{
+      .interval = flags.Seconds("checkpoint-interval", usual.interval),
+      .replicas = flags.Integer("checkpoint-replicas", usual.replicas, 0, kMostReplicas),
+      .keep = flags.Integer("checkpoint-keep", usual.keep, 0, INT_MAX)};
+  if (const std::string folder = flags.Text("checkpoint-dir"); !folder.empty()) {
+    std::error_code ignored;
+    read.folder = std::filesystem::absolute(folder, ignored);
+    if (std::filesystem::is_regular_file(read.folder, ignored))
+      flags.Refuse("checkpoint-dir", "this is a file, and not a folder");
+  } else if (flags.Has("checkpoint-interval")) {
+    flags.WarnAbout("checkpoint-interval", "nothing goes to disk without --checkpoint-dir");
+  }
+  return read;
+}
+
 void ReadFailurePolicy(FlagReader& flags, Job& job) {
   job.timeouts.backoff = flags.Seconds("restart-backoff", absl::ZeroDuration());
   ReadHangTimeout(flags, job.timeouts);
@@ -180,6 +199,7 @@ void ReadFailurePolicy(FlagReader& flags, Job& job) {
     flags.Refuse("observe", "expected on or off");
   job.no_restart_codes = ReadExitCodes(flags, "no-restart-codes");
   job.care = ReadCare(flags);
+  job.checkpointing = ReadCheckpointing(flags);
 }
 
 // Python finds sitecustomize there, which installs the observer and lets ptlaunch ask for stacks.

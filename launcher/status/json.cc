@@ -33,6 +33,7 @@ std::string RenderJson(Jobs jobs) {
                     {"max_restarts", settings.max_restarts()},
                     {"nodes", std::move(nodes)},
                     {"hosts", ToJson(job.hosts())},
+                    {"checkpoints", ToJson(job.has_checkpoints() ? &job.checkpoints() : nullptr)},
                     {"generations", std::move(generations)}});
     AddTraining(job.has_pace() ? &job.pace() : nullptr, job.stragglers(), list.back());
   }

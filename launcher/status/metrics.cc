@@ -93,6 +93,20 @@ std::string RenderMetrics(Jobs runs) {
       if (is_new) sample(job, *label, number.value());
     }
   }
+  begin("checkpoint_safe_step", "The newest step that is in memory on all nodes and their peers.");
+  for (const JobStatus& job : jobs) {
+    if (job.checkpoints().has_safe_step()) sample(job, "", job.checkpoints().safe_step());
+  }
+  begin("checkpoint_disk_step", "The last step that has reached the checkpoint folder.");
+  for (const JobStatus& job : jobs) {
+    if (job.checkpoints().has_disk_step()) sample(job, "", job.checkpoints().disk_step());
+  }
+  begin("checkpoint_wait_seconds",
+        "The longest that one node's saves have waited in the generation.");
+  for (const JobStatus& job : jobs) {
+    if (job.has_checkpoints())
+      sample(job, "", static_cast<double>(job.checkpoints().waited_ms()) / 1000);
+  }
   gauge("stragglers", "Ranks that reach collectives late at each step, up to 16.",
         &JobStatus::stragglers_size);
   begin("straggler_lag_seconds", "How late a straggler is at each step.");

@@ -86,10 +86,12 @@ void AppendNodes(std::string& out, const v1::JobStatus& job, const topology::Gro
 }
 
 void AppendTraining(std::string& out, const v1::JobStatus& job) {
-  if (!job.has_pace() && job.stragglers().empty()) return;
+  if (!job.has_pace() && job.stragglers().empty() && !job.has_checkpoints()) return;
   out += "<h2>Training</h2>";
   if (job.has_pace()) absl::StrAppend(&out, "<p>", DescribePace(job.pace()), "</p>");
   out += "<table>";
+  if (job.has_checkpoints())
+    absl::StrAppend(&out, "<tr><th>Checkpoints<td>", Text(DescribeCheckpoints(job.checkpoints())));
   for (const v1::Number& number : job.pace().numbers())
     absl::StrAppend(&out, "<tr><th>", Text(number.name()), "<td>", number.value());
   for (const v1::Straggler& straggler : job.stragglers()) {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "launcher/status/views.h"
+#include "lib/job/checkpoint_text.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::control {
@@ -42,6 +43,9 @@ void AppendTraining(std::string& out, const v1::JobStatus& job) {
       absl::StrAppend(&out, ", ", Printable(number.name()), " ", number.value());
     out += "\n";
   }
+  if (job.has_checkpoints())
+    absl::StrAppend(&out, "  checkpoints: ", Printable(DescribeCheckpoints(job.checkpoints())),
+                    "\n");
   for (const v1::HostRecord& record : job.hosts()) {
     if (record.evicted())
       absl::StrAppend(&out, "  evicted ", Printable(record.host()), ": ",
@@ -62,6 +66,20 @@ std::string DescribePace(const v1::Pace& pace) {
   const absl::Duration idle = absl::Seconds(pace.idle_ms() / 1000);
   if (idle >= absl::Seconds(10)) absl::StrAppend(&text, " (", InSeconds(idle), " ago)");
   if (rate > 0) absl::StrAppendFormat(&text, ", %.*g steps/s", rate < 1000 ? 3 : 6, rate);
+  return text;
+}
+
+std::string DescribeCheckpoints(const v1::CheckpointSummary& summary) {
+  std::string text = summary.has_safe_step()
+                         ? absl::StrCat("step ", summary.safe_step(), " is safe")
+                         : "no step is safe yet";
+  if (summary.has_disk_step())
+    absl::StrAppend(&text, ", step ", summary.disk_step(), " is on disk");
+  if (summary.waited_ms() >= 1000)
+    absl::StrAppend(&text, ", saves have waited ",
+                    InSeconds(absl::Seconds(summary.waited_ms() / 1000)));
+  if (summary.has_restore())
+    absl::StrAppend(&text, "; this generation ", DescribeRestore(summary.restore()));
   return text;
 }
 

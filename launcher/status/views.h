@@ -22,6 +22,7 @@ std::string RenderPage(Jobs jobs);
 std::string Headline(const v1::JobStatus& job);
 // "step 1200, 3.5 steps/s", for a job that has a pace.
 std::string DescribePace(const v1::Pace& pace);
+std::string DescribeCheckpoints(const v1::CheckpointSummary& summary);
 std::string DescribeLag(const v1::Straggler& straggler);
 std::string RankRange(const v1::NodeStatus& node);
 std::string Outcome(const v1::Generation& generation);

@@ -7,6 +7,7 @@
 #include "absl/time/time.h"
 #include "lib/failure/diagnosis.h"
 #include "lib/failure/rank_ranges.h"
+#include "lib/job/checkpoint_text.h"
 
 namespace ptlaunch {
 namespace {
@@ -109,7 +110,18 @@ Json ToJson(const v1::Generation& generation) {
   json["hosts"] = generation.hosts().empty() ? Json() : Json::array();
   for (const std::string& host : generation.hosts()) json["hosts"].push_back(OrNull(host));
   AddTraining(generation.has_pace() ? &generation.pace() : nullptr, generation.stragglers(), json);
+  json["checkpoints"] = ToJson(generation.has_checkpoints() ? &generation.checkpoints() : nullptr);
   return json;
+}
+
+Json ToJson(const v1::CheckpointSummary* summary) {
+  if (summary == nullptr) return {};
+  const bool restored = summary->has_restore();
+  return {{"safe_step", summary->has_safe_step() ? Json(summary->safe_step()) : Json()},
+          {"disk_step", summary->has_disk_step() ? Json(summary->disk_step()) : Json()},
+          {"restored_step", restored ? Json(summary->restore().checkpoint().step()) : Json()},
+          {"restored_from", restored ? Json(SourceOf(summary->restore())) : Json()},
+          {"waited", static_cast<double>(summary->waited_ms()) / 1000}};
 }
 
 Json ToJson(const google::protobuf::RepeatedPtrField<v1::HostRecord>& records) {

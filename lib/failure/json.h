@@ -22,6 +22,9 @@ std::string FormatEvent(const JobEvent& event, const std::string& job_id, int64_
 void AddTraining(const v1::Pace* pace,
                  const google::protobuf::RepeatedPtrField<v1::Straggler>& stragglers, Json& json);
 
+// Null for a job that has not used checkpoints.
+Json ToJson(const v1::CheckpointSummary* summary);
+
 // Bytes that are not UTF-8 become U+FFFD.
 std::string Dump(const Json& json);
 

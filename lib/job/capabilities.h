@@ -9,7 +9,8 @@
 namespace ptlaunch {
 
 inline constexpr uint64_t kCapabilities = v1::ANSWERS_WHILE_STOPPING | v1::PACKED_ANSWERS |
-                                          v1::RANK_RANGES | v1::INQUIRIES | v1::HOST_RECORDS;
+                                          v1::RANK_RANGES | v1::INQUIRIES | v1::HOST_RECORDS |
+                                          v1::CHECKPOINTS;
 
 // `peer` is a Node or a Directive.
 bool Can(const auto& peer, v1::Capability capability) {

@@ -26,6 +26,10 @@ enum class Guard : uint8_t {
   kRememberLostNodes,
   // A coordinator that may have been cut off from its job forms no generation with new nodes.
   kOutnumberedSideWaits,
+  // No worker gets a checkpoint until every member has verified its share.
+  kAllVerifyBeforeAnyRestores,
+  // A save never takes the memory of the newest safe checkpoint.
+  kKeepTheSafeCheckpoint,
 };
 
 // Always true in ptlaunch. The definition is weak, and tests/protocol/guards_test.cc replaces it.

@@ -149,12 +149,24 @@ struct Care {
   bool device_checks = true;
 };
 
+// Where the job's checkpoints are kept.
+struct Checkpointing {
+  // An absolute path. Without a folder, checkpoints live in memory alone.
+  std::string folder;
+  absl::Duration interval = absl::Minutes(10);
+  // Copies on other hosts.
+  int replicas = 1;
+  // How many steps stay in the folder. 0 for all.
+  int keep = 2;
+};
+
 struct Job {
   Rendezvous rendezvous;
   Timeouts timeouts;
   int max_restarts = 0;
   std::set<int> no_restart_codes;
   Care care;
+  Checkpointing checkpointing;
   Credentials credentials;
   std::optional<HostPort> http;
   bool worker_store = false;

@@ -1,17 +1,35 @@
 #include "lib/os/cgroup.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "lib/os/fd.h"
 
 namespace ptlaunch {
 namespace {
 
 std::string Read(const std::string& path) { return ReadFile(path, 1 << 16).value_or(""); }
+
+// The number after `name` in a table with one entry on each line.
+std::optional<int64_t> Entry(std::string_view table, std::string_view name) {
+  for (const std::string_view line : absl::StrSplit(table, '\n')) {
+    const std::vector<std::string_view> words = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (int64_t number = 0;
+        words.size() > 1 && words[0] == name && absl::SimpleAtoi(words[1], &number))
+      return number;
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> MemoryLimit(const std::string& folder) {
+  constexpr int64_t kUnlimited = int64_t{1} << 62;  // Version 1 writes a number above this.
+  int64_t limit = 0;
+  const std::string text = Read(folder + "/memory.max") + Read(folder + "/memory.limit_in_bytes");
+  return absl::SimpleAtoi(text, &limit) && limit < kUnlimited ? std::optional(limit) : std::nullopt;
+}
 
 }  // namespace
 
@@ -34,23 +52,35 @@ std::vector<std::string> CgroupFolders(std::string_view controller, const std::s
 }
 
 MemoryEvents ReadMemoryEvents(const std::string& root) {
-  constexpr int64_t kUnlimited = int64_t{1} << 62;  // Version 1 writes a number above this.
   MemoryEvents events;
   for (const std::string& folder : CgroupFolders("memory", root)) {
     const std::string counters =
         Read(folder + "/memory.events") + Read(folder + "/memory.oom_control");
-    int64_t number = 0;
-    for (std::string_view line : absl::StrSplit(counters, '\n')) {
-      if (absl::ConsumePrefix(&line, "oom_kill ") && absl::SimpleAtoi(line, &number))
-        events.oom_kills = number;
-    }
-    if (absl::SimpleAtoi(Read(folder + "/memory.max") + Read(folder + "/memory.limit_in_bytes"),
-                         &number) &&
-        number < kUnlimited) {
-      events.limit = events.limit == 0 ? number : std::min(events.limit, number);
-    }
+    events.oom_kills = Entry(counters, "oom_kill").value_or(events.oom_kills);
+    if (const auto limit = MemoryLimit(folder))
+      events.limit = events.limit == 0 ? *limit : std::min(events.limit, *limit);
   }
   return events;
+}
+
+MemoryRoom ReadMemoryRoom(const std::string& root) {
+  MemoryRoom room;
+  if (const auto kib = Entry(Read(root + "/proc/meminfo"), "MemAvailable:"))
+    room.bytes = *kib << 10;
+  for (const std::string& folder : CgroupFolders("memory", root)) {
+    const auto limit = MemoryLimit(folder);
+    int64_t used = 0;
+    if (!limit ||
+        !absl::SimpleAtoi(
+            Read(folder + "/memory.current") + Read(folder + "/memory.usage_in_bytes"), &used))
+      continue;
+    // The kernel drops cached files before it kills. Version 1 counts subgroups under total_.
+    const std::string table = Read(folder + "/memory.stat");
+    for (const std::string name : {"active_file", "inactive_file"})
+      used -= Entry(table, "total_" + name).value_or(Entry(table, name).value_or(0));
+    if (*limit - used < room.bytes) room = {*limit - used, *limit};
+  }
+  return room;
 }
 
 }  // namespace ptlaunch

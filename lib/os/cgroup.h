@@ -20,6 +20,14 @@ struct MemoryEvents {
 };
 MemoryEvents ReadMemoryEvents(const std::string& root = "");
 
+// How much more memory this process's group can take before the kernel kills a process.
+struct MemoryRoom {
+  int64_t bytes = INT64_MAX;
+  // The cgroup's limit that leaves so little, or 0 if the machine's memory is the limit.
+  int64_t limit = 0;
+};
+MemoryRoom ReadMemoryRoom(const std::string& root = "");
+
 }  // namespace ptlaunch
 
 #endif  // PTLAUNCH_LIB_OS_CGROUP_H_

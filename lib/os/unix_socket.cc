@@ -63,6 +63,21 @@ ucred PeerOf(int socket) {
   return peer;
 }
 
+ssize_t Send(int socket, std::string_view data, int attached) {
+  iovec part{const_cast<char*>(data.data()), data.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  const msghdr message{.msg_iov = &part,
+                       .msg_iovlen = 1,
+                       .msg_control = control.data(),
+                       .msg_controllen = control.size()};
+  cmsghdr* header = CMSG_FIRSTHDR(&message);
+  header->cmsg_len = CMSG_LEN(sizeof(int));
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), &attached, sizeof(attached));
+  return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 ssize_t Receive(int socket, std::span<char> buffer, Fd& attached) {
   iovec part{buffer.data(), buffer.size()};
   // The kernel closes whatever descriptors do not fit.

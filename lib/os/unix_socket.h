@@ -28,6 +28,8 @@ ucred PeerOf(int socket);
 
 // Like read(), but never blocks. If a descriptor came with the bytes, it is put into `attached`.
 ssize_t Receive(int socket, std::span<char> buffer, Fd& attached);
+// Like write(), but never blocks, and passes a copy of the descriptor `attached` with the bytes.
+ssize_t Send(int socket, std::string_view data, int attached);
 
 }  // namespace ptlaunch
 

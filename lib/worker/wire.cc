@@ -1,5 +1,6 @@
 #include "lib/worker/wire.h"
 
+#include <concepts>
 #include <cstring>
 
 namespace ptlaunch::wire {
@@ -8,7 +9,7 @@ namespace {
 constexpr int kMostAxes = 8;
 constexpr size_t kLongestName = 200;
 
-void Put(std::string& out, int32_t number) {
+void Put(std::string& out, std::integral auto number) {
   out.append(reinterpret_cast<const char*>(&number), sizeof(number));
 }
 
@@ -28,8 +29,9 @@ class Reader {
  public:
   explicit Reader(std::string_view data) : rest_(data) {}
 
-  int32_t Number() {
-    int32_t number = 0;
+  template <typename Integer = int32_t>
+  Integer Number() {
+    Integer number = 0;
     const std::string_view bytes = Take(sizeof(number));
     if (ok_) std::memcpy(&number, bytes.data(), sizeof(number));
     return number;
@@ -55,6 +57,11 @@ std::string Encode(const Request& request) {
   Put(body, static_cast<int32_t>(request.kind));
   Put(body, request.rank);
   if (request.kind == Request::Kind::kReplacement) Put(body, request.payload);
+  if (request.is_about_checkpoints()) {
+    Put(body, request.timeout_ms);
+    Put(body, request.step);
+    Put(body, request.size);
+  }
   if (request.kind != Request::Kind::kOffer) return Frame(body);
   Put(body, request.group);
   Put(body, static_cast<int32_t>(request.axes.size()));
@@ -88,9 +95,14 @@ std::optional<std::string_view> Body(std::string_view data) {
 std::optional<Request> DecodeRequest(std::string_view body) {
   Reader reader(body);
   const int32_t kind = reader.Number();
-  if (kind < 1 || kind > static_cast<int32_t>(Request::Kind::kReplacement)) return std::nullopt;
+  if (kind < 1 || kind > static_cast<int32_t>(Request::Kind::kAwaitSave)) return std::nullopt;
   Request request{.kind = static_cast<Request::Kind>(kind), .rank = reader.Number()};
   if (request.kind == Request::Kind::kReplacement) request.payload = reader.Text();
+  if (request.is_about_checkpoints()) {
+    request.timeout_ms = reader.Number();
+    request.step = reader.Number<int64_t>();
+    request.size = reader.Number<int64_t>();
+  }
   if (request.kind == Request::Kind::kOffer) {
     request.group = reader.Text();
     const int32_t axes = reader.Number();

@@ -34,6 +34,14 @@ struct Request {
     // The worker asks for another node, and `payload` says why. There is no reply, and the agent
     // closes the connection once it has the request.
     kReplacement = 5,
+    // The worker wants a slot of `size` bytes for `step`. The reply brings the slot's descriptor.
+    kBeginSave = 6,
+    // The worker has filled that slot.
+    kEndSave = 7,
+    // The reply has no payload if nothing was saved. Otherwise its payloads are those of Restored.
+    kRestore = 8,
+    // The reply comes when the worker's last save is safe.
+    kAwaitSave = 9,
   };
 
   Kind kind = Kind::kOffer;
@@ -44,7 +52,14 @@ struct Request {
   std::string purpose;
   int timeout_ms = 0;
   std::string payload;
+  int64_t step = 0;
+  int64_t size = 0;
+
+  bool is_about_checkpoints() const { return kind >= Kind::kBeginSave; }
 };
+
+// The places in the reply to kRestore. Without a folder, the reply brings a slot's descriptor.
+enum class Restored : uint8_t { kStep, kFolder, kChecksum };
 
 struct Reply {
   std::string error;
