@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "lib/worker/error.h"
-#include "lib/worker/wire.h"
 
 namespace ptlaunch::worker {
 namespace {
@@ -46,15 +45,17 @@ class Connection {
     }
   }
 
-  wire::Reply Receive(Clock::time_point deadline, const std::function<void()>& check) const {
+  wire::Reply Receive(Clock::time_point deadline, const std::function<void()>& check) {
     std::string data;
     while (!wire::Body(data)) {
       if (Clock::now() >= deadline) return {"timed out, with no word from the coordinator"};
       check();
       pollfd readable{.fd = fd_, .events = POLLIN};
-      if (poll(&readable, 1, 100) <= 0) continue;
+      const int ready = poll(&readable, 1, 100);
+      was_signalled_ = ready < 0;
+      if (ready <= 0) continue;
       std::array<char, 65536> chunk{};
-      const ssize_t size = read(fd_, chunk.data(), chunk.size());
+      const ssize_t size = Read(chunk);
       if (size == 0) return {"the launcher closed the connection"};
       if (size < 0)
         ThrowUnlessInterrupted();
@@ -65,7 +66,27 @@ class Connection {
         .value_or(wire::Reply{"the launcher's reply is malformed"});
   }
 
+  // Whether a signal handler has ended the latest wait of Receive().
+  bool was_signalled() const { return was_signalled_; }
+  std::optional<checkpoint::File> TakeAttached() { return std::move(attached_); }
+
  private:
+  ssize_t Read(std::span<char> buffer) {
+    iovec part{buffer.data(), buffer.size()};
+    alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control{};
+    msghdr message{.msg_iov = &part,
+                   .msg_iovlen = 1,
+                   .msg_control = control.data(),
+                   .msg_controllen = control.size()};
+    const ssize_t size = recvmsg(fd_, &message, MSG_CMSG_CLOEXEC);
+    if (const cmsghdr* header = size < 0 ? nullptr : CMSG_FIRSTHDR(&message)) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(header), sizeof(descriptor));
+      attached_.emplace(descriptor, "a checkpoint's slot");
+    }
+    return size;
+  }
+
   static void ThrowUnlessInterrupted() {
     if (errno != EINTR)
       throw Error(
@@ -73,6 +94,8 @@ class Connection {
   }
 
   int fd_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  bool was_signalled_ = false;
+  std::optional<checkpoint::File> attached_;
 };
 
 }  // namespace
@@ -100,7 +123,7 @@ std::vector<std::string> Exchange(const Settings& settings, const topology::Grou
     throw error("this needs the coordinator; start the program with ptlaunch");
 
   const std::chrono::milliseconds timeout = patience.time_left.value_or(settings.timeout);
-  const Connection connection;
+  Connection connection;
   connection.Send(settings.socket, {.rank = settings.rank,
                                     .group = group.name(),
                                     .axes = group.axes(),
@@ -116,11 +139,25 @@ std::vector<std::string> Exchange(const Settings& settings, const topology::Grou
 
 void AskForReplacement(const Settings& settings, std::string reason) {
   if (settings.socket.empty()) return;
-  const Connection connection;
+  Connection connection;
   connection.Send(settings.socket, {.kind = wire::Request::Kind::kReplacement,
                                     .rank = settings.rank,
                                     .payload = std::move(reason)});
   connection.Receive(Clock::now() + kSlack, [] {});
+}
+
+CheckpointReply AskAboutCheckpoints(const Settings& settings, wire::Request request) {
+  request.rank = settings.rank;
+  request.timeout_ms = static_cast<int>(settings.timeout.count());
+  Connection connection;
+  connection.Send(settings.socket, request);
+  // The agent keeps the deadline, since it can say what the call has waited for.
+  wire::Reply reply = connection.Receive(Clock::time_point::max(), [&] {
+    if (connection.was_signalled() && request.kind != wire::Request::Kind::kEndSave)
+      throw Signalled();
+  });
+  if (!reply.error.empty()) throw Error(reply.error);
+  return {std::move(reply), connection.TakeAttached()};
 }
 
 }  // namespace ptlaunch::worker

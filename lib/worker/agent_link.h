@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "lib/checkpoint/file.h"
 #include "lib/topology/group.h"
 #include "lib/worker/settings.h"
+#include "lib/worker/wire.h"
 
 namespace ptlaunch::worker {
 
@@ -31,6 +33,14 @@ void SendHeartbeat(const Settings& settings);
 
 // Returns once the agent has the request. With no agent, it does nothing.
 void AskForReplacement(const Settings& settings, std::string reason);
+
+struct CheckpointReply {
+  wire::Reply reply;
+  std::optional<checkpoint::File> slot;
+};
+// Adds the rank and the timeout to the request. Throws the reply's error, if it has one. Every
+// request but kEndSave may wait for long, and then throws Signalled if a signal handler runs.
+CheckpointReply AskAboutCheckpoints(const Settings& settings, wire::Request request);
 
 }  // namespace ptlaunch::worker
 

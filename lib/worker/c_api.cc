@@ -11,11 +11,13 @@
 #include <utility>
 
 #include "lib/worker/agent_link.h"
+#include "lib/worker/checkpoints.h"
 #include "lib/worker/communicators.h"
 #include "lib/worker/device.h"
 #include "lib/worker/settings.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
+using ptlaunch::worker::Checkpoints;
 using ptlaunch::worker::Communicators;
 using ptlaunch::worker::Deadline;
 using ptlaunch::worker::Device;
@@ -38,6 +40,10 @@ struct ptlaunch_context {
     return *communicators;
   }
 
+  Checkpoints& NeedCheckpoints() {
+    return checkpoints ? *checkpoints : checkpoints.emplace(settings);
+  }
+
   // For a call of the API that starts now. All of the call's steps share it.
   Deadline NewDeadline() const { return ptlaunch::worker::Clock::now() + settings.timeout; }
 
@@ -46,6 +52,7 @@ struct ptlaunch_context {
   std::string why_no_device;
   std::unique_ptr<Device> device;
   std::optional<Communicators> communicators;  // Set if there is a device.
+  std::optional<Checkpoints> checkpoints;
 };
 
 namespace {
@@ -56,6 +63,9 @@ ptlaunch_status Catch(const auto& body) {
   try {
     body();
     return 0;
+  } catch (const ptlaunch::worker::Signalled& error) {
+    last_error = error.what();
+    return PTLAUNCH_INTERRUPTED;
   } catch (const std::exception& error) {
     last_error = error.what();
     return 1;
@@ -143,6 +153,62 @@ int ptlaunch_is_last_stage(const ptlaunch_context* context, int virtual_stage) {
 }
 int ptlaunch_mics_span_nodes(const ptlaunch_context* context) {
   return context->settings.layout->MicsSpanNodes(context->settings.devices_per_node);
+}
+
+ptlaunch_status ptlaunch_checkpoint_save(ptlaunch_context* context, int64_t step, const void* data,
+                                         size_t size) {
+  return Catch(
+      [&] { context->NeedCheckpoints().SaveBytes(step, {static_cast<const char*>(data), size}); });
+}
+
+ptlaunch_status ptlaunch_checkpoint_restore(ptlaunch_context* context, void* data, size_t capacity,
+                                            size_t* size, int64_t* step) {
+  return Catch([&] {
+    *step = context->NeedCheckpoints()
+                .RestoreBytes({static_cast<char*>(data), capacity}, *size)
+                .value_or(-1);
+  });
+}
+
+ptlaunch_status ptlaunch_checkpoint_wait(ptlaunch_context* context) {
+  return Catch([&] { context->NeedCheckpoints().AwaitBytes(); });
+}
+
+ptlaunch_status ptlaunch_checkpoint_begin(ptlaunch_context* context, int64_t step, size_t size,
+                                          int pin, void** file) {
+  return Catch([&] {
+    *file = context->NeedCheckpoints().Begin(step, static_cast<int64_t>(size), pin != 0).data();
+  });
+}
+
+ptlaunch_status ptlaunch_checkpoint_end(ptlaunch_context* context) {
+  return Catch([&] { context->NeedCheckpoints().End(); });
+}
+
+ptlaunch_status ptlaunch_checkpoint_await(ptlaunch_context* context) {
+  return Catch([&] { context->NeedCheckpoints().Await(); });
+}
+
+ptlaunch_status ptlaunch_checkpoint_open(ptlaunch_context* context, int64_t* step,
+                                         int* world_size) {
+  return Catch([&] {
+    const auto opened = context->NeedCheckpoints().Open().value_or(Checkpoints::Opened{.step = -1});
+    *step = opened.step;
+    *world_size = opened.world_size;
+  });
+}
+
+ptlaunch_status ptlaunch_checkpoint_part(ptlaunch_context* context, int rank, void** file,
+                                         size_t* size) {
+  return Catch([&] {
+    const std::span part = context->NeedCheckpoints().Part(rank);
+    *file = part.data();
+    *size = part.size();
+  });
+}
+
+void ptlaunch_checkpoint_close(ptlaunch_context* context) {
+  if (context->checkpoints) context->checkpoints->Close();
 }
 
 ptlaunch_group* ptlaunch_group_at(ptlaunch_context* context, int index) {

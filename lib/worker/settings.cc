@@ -140,6 +140,11 @@ Settings ReadSettings(Pairs options) {
   settings.python = python ? python.mapped() : Variable("PTLAUNCH_PYTHON");
   settings.socket = Variable("PTLAUNCH_SOCKET");
   settings.own_world = own_world;
+  settings.checkpoint_dir = Variable("PTLAUNCH_CHECKPOINT_DIR");
+  if (settings.socket.empty() || own_world) {
+    settings.checkpoint_keep = Take(options, "", "PTLAUNCH_CHECKPOINT_KEEP", 0, INT32_MAX)
+                                   .value_or(settings.checkpoint_keep);
+  }
 
   const bool inherit = Take(options, "inherit_layout", "", 0, 1).value_or(own_world ? 0 : 1) == 1;
   settings.layout = MakeLayout(settings, options, inherit ? LauncherLayout() : Pairs());

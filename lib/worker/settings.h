@@ -33,6 +33,9 @@ struct Settings {
   bool use_device = true;
   std::optional<int> device;
   std::string python;
+  // Both matter only without an agent. The folder may be empty.
+  std::string checkpoint_dir;
+  int checkpoint_keep = 2;
   // Empty without an agent.
   std::string socket;
   // The ranks are not the launcher's.

@@ -10,7 +10,7 @@ from ._native import Error
 from ._replace_node import replace_node
 
 try:
-    from . import mics, tensor_parallel
+    from . import checkpoint, mics, tensor_parallel
     from .context import Context, init
     from .group import Group
 except ModuleNotFoundError as missing:
@@ -28,6 +28,7 @@ __all__ = [
     "Context",
     "Error",
     "Group",
+    "checkpoint",
     "heartbeat",
     "init",
     "mics",

@@ -51,7 +51,11 @@ def call(name: str, *arguments: object) -> Any:
 
 def check(name: str, *arguments: object) -> None:
     if call(name, *arguments) != 0:
-        raise Error(call("last_error").decode(errors="replace"))
+        raise last_error()
+
+
+def last_error() -> Error:
+    return Error(call("last_error").decode(errors="replace"))
 
 
 class Handle:

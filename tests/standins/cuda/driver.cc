@@ -131,6 +131,16 @@ CUresult cuMemFree(CUdeviceptr address) {
   return InContext([&](Gpus& gpus) { gpus.Free(Pointer(address)); });
 }
 
+CUresult cuMemHostRegister(void* address, size_t size, unsigned) {
+  if (Gpus::Get().KindOf(address) == Gpus::Memory::kPinned)
+    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  return InContext([&](Gpus& gpus) { gpus.Pin(address, size); });
+}
+
+CUresult cuMemHostUnregister(void* address) {
+  return InContext([&](Gpus& gpus) { gpus.Unpin(address); });
+}
+
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
   return InContext(
       [&](Gpus& gpus) { gpus.Copy(Pointer(to), Pointer(from), size, gpus.Find(stream)); });

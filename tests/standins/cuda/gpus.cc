@@ -106,6 +106,16 @@ void Gpus::Free(void* address) {
     munmap(address, allocation.mapped().size);
 }
 
+void Gpus::Pin(void* address, size_t size) {
+  const std::scoped_lock lock(mutex_);
+  allocations_[static_cast<char*>(address)] = {size, Memory::kPinned};
+}
+
+void Gpus::Unpin(void* address) {
+  const std::scoped_lock lock(mutex_);
+  allocations_.erase(static_cast<char*>(address));
+}
+
 Gpus::Memory Gpus::KindOf(const void* address) {
   const auto* byte = static_cast<const char*>(address);
   const std::scoped_lock lock(mutex_);

@@ -39,6 +39,9 @@ class Gpus {
   void* Allocate(size_t size, Memory kind);
   // As on a GPU, this first waits for all queued work.
   void Free(void* address);
+  // These two are for memory that the caller has mapped itself.
+  void Pin(void* address, size_t size);
+  void Unpin(void* address);
   Memory KindOf(const void* address);
   // A copy to pageable memory waits for the stream. A copy from it takes the bytes at once.
   void Copy(void* to, const void* from, size_t size, Stream& stream);

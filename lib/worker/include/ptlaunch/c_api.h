@@ -81,6 +81,34 @@ int ptlaunch_is_last_stage(const ptlaunch_context* context, int virtual_stage);
 /* How many whole hosts a MiCS shard group spans. */
 int ptlaunch_mics_span_nodes(const ptlaunch_context* context);
 
+/* --- Checkpoints of host memory, as docs/checkpoints.md describes them. For one thread at a time.
+ * Every rank must save the same steps. --- */
+
+/* Returns as soon as the bytes are copied. */
+ptlaunch_status ptlaunch_checkpoint_save(ptlaunch_context* context, int64_t step, const void* data,
+                                         size_t size);
+/* Fills `data` with what this rank saved in the newest checkpoint. `step` is -1 if there is none.
+ * If `capacity` is too small, the call fails, and `size` says how much it needs. */
+ptlaunch_status ptlaunch_checkpoint_restore(ptlaunch_context* context, void* data, size_t capacity,
+                                            size_t* size, int64_t* step);
+/* Returns when the last save is on its replicas, and in the folder if the job has one. */
+ptlaunch_status ptlaunch_checkpoint_wait(ptlaunch_context* context);
+
+/* The same in steps, for a caller that writes and reads safetensors files itself. A call that waits
+ * returns PTLAUNCH_INTERRUPTED if a signal handler runs, and may then be repeated. */
+#define PTLAUNCH_INTERRUPTED 2
+/* Gives `size` bytes to fill. With `pin`, they are pinned for the calling thread's CUDA context. */
+ptlaunch_status ptlaunch_checkpoint_begin(ptlaunch_context* context, int64_t step, size_t size,
+                                          int pin, void** file);
+ptlaunch_status ptlaunch_checkpoint_end(ptlaunch_context* context);
+ptlaunch_status ptlaunch_checkpoint_await(ptlaunch_context* context);
+/* `world_size` is that of the job which saved the step. */
+ptlaunch_status ptlaunch_checkpoint_open(ptlaunch_context* context, int64_t* step, int* world_size);
+/* What `rank` saved, until the close. Only a step on disk offers the files of other ranks. */
+ptlaunch_status ptlaunch_checkpoint_part(ptlaunch_context* context, int rank, void** file,
+                                         size_t* size);
+void ptlaunch_checkpoint_close(ptlaunch_context* context);
+
 /* --- Groups: those that this rank is in. --- */
 
 /* In the same order on every rank. NULL past the last. */

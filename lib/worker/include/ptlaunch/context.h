@@ -154,6 +154,17 @@ class Context {
     ptlaunch_replace_node(handle(), reason.c_str());
   }
 
+  void SaveCheckpoint(int64_t step, const void* data, size_t size) const {
+    detail::Check(ptlaunch_checkpoint_save(handle(), step, data, size));
+  }
+  // Returns the step, or -1 if there is no checkpoint. `size` is how many bytes were saved.
+  int64_t RestoreCheckpoint(void* data, size_t capacity, size_t& size) const {
+    int64_t step = -1;
+    detail::Check(ptlaunch_checkpoint_restore(handle(), data, capacity, &size, &step));
+    return step;
+  }
+  void AwaitCheckpoint() const { detail::Check(ptlaunch_checkpoint_wait(handle())); }
+
   Group group(const std::string& name) const {
     ptlaunch_group* found = nullptr;
     detail::Check(ptlaunch_find_group(handle(), name.c_str(), &found));
