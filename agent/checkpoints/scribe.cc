@@ -34,8 +34,9 @@ void Scribe::Order(NodeState& node, const v1::CheckpointPlan::Write& write) {
     } else if (!bin) {
       answer_.set_error(absl::StrCat(node.hostname, " no longer holds its part"));
     } else {
-      ordered_.insert(
-          node.Start({.kind = Chore::Kind::kWrite, .share = node.shelf.share(*bin), .bin = bin}));
+      v1::Share share = node.shelf.share(*bin);
+      *share.mutable_checkpoint() = write.checkpoint();
+      ordered_.insert(node.Start({.kind = Chore::Kind::kWrite, .share = share, .bin = bin}));
     }
   }
   if (ordered_.empty()) *node.holdings.mutable_written() = answer_;

@@ -67,6 +67,7 @@ bool Checkpoints::Advance(absl::Duration now, const Roster& roster, const Genera
   bool has_news = !round_ || round_->number != generation.number();
   if (has_news) {
     round_.emplace(generation);
+    disk_.BeginGeneration();
     for (const auto& [id, node] : roster.nodes()) TakeIntoRound(node, generation);
   }
   has_news |= round_->choice.Advance(now, roster, generation, safe_step_, disk_);
@@ -143,7 +144,9 @@ bool Checkpoints::Flush(absl::Duration now, const Roster& roster) {
     if (node.member_rank && holdings.sealed() < holdings.saves()) return false;
   }
   const std::vector<CatalogEntry> whole = WholeCheckpoints(roster);
-  return whole.empty() || !disk_.Move(now, whole.front());
+  if (whole.empty() || (!disk_.Lacks(whole.front().checkpoint) && disk_.error().empty()))
+    return true;
+  return !disk_.Move(now, whole.front());
 }
 
 // A node that leaves takes its memory with it.

@@ -34,8 +34,8 @@ void DiskOrders::Forget(AgentId id) {
 }
 
 void DiskOrders::Withdraw() {
+  if (order_->attempt) attempts_.erase(*order_->attempt);
   order_.reset();
-  moved_.reset();
   last_order_ = -absl::InfiniteDuration();
   has_news_ = true;
 }
@@ -69,14 +69,16 @@ void DiskOrders::Order(absl::Duration now, const CatalogEntry& entry) {
   has_news_ = true;
 }
 
-bool DiskOrders::Move(absl::Duration now, const CatalogEntry& entry) {
+bool DiskOrders::Move(absl::Duration now, const CatalogEntry& entry, bool replaces) {
   if (!order_) {
-    const bool was_tried = moved_ && !Older(*moved_, entry.checkpoint);
-    if (was_tried || (!Lacks(entry.checkpoint) && error_.empty())) return false;
-    moved_ = entry.checkpoint;
+    const Attempt attempt{entry.checkpoint.generation(), entry.checkpoint.serial(), replaces};
+    if (!attempts_.insert(attempt).second) return false;
     Order(now, entry);
+    order_->attempt = attempt;
+    // Nodes do not write a checkpoint that the folder has, and they know it by its ids.
+    if (replaces) order_->checkpoint.set_run_id(order_->number);
   }
-  order_->is_move = true;
+  order_->is_awaited = true;
   return true;
 }
 

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -27,13 +29,14 @@ class DiskOrders {
 
   // No order may be under way.
   void Order(absl::Duration now, const CatalogEntry& entry);
-  // Orders a checkpoint that must be on disk before the job can go on or end. Returns false if the
-  // checkpoint is there, or if this has been tried.
-  bool Move(absl::Duration now, const CatalogEntry& entry);
+  // Orders a checkpoint that must be on disk before the job can go on or end. `replaces` if its
+  // files are there but damaged. Returns false once this has been tried in the generation.
+  bool Move(absl::Duration now, const CatalogEntry& entry, bool replaces = false);
+  void BeginGeneration() { attempts_.clear(); }
 
   bool has_folder() const { return interval_.has_value(); }
   bool is_busy() const { return order_.has_value(); }
-  bool is_busy_with_move() const { return order_ && order_->is_move; }
+  bool is_awaited() const { return order_ && order_->is_awaited; }
   bool IntervalIsOver(absl::Duration now) const {
     return interval_ && now - last_order_ >= *interval_;
   }
@@ -47,12 +50,15 @@ class DiskOrders {
   bool TakeNews() { return std::exchange(has_news_, false); }
 
  private:
+  // The arguments of a call to Move(): a generation, a serial, and `replaces`.
+  using Attempt = std::tuple<int64_t, int64_t, bool>;
   struct Underway {
     uint64_t number = 0;
     v1::Checkpoint checkpoint;
     // The first ranks of the shares that each node has still to write.
     std::map<AgentId, std::vector<int>> writers;
-    bool is_move = false;
+    std::optional<Attempt> attempt;
+    bool is_awaited = false;
     bool committed = false;
     std::string error;
   };
@@ -65,7 +71,7 @@ class DiskOrders {
   std::optional<absl::Duration> interval_;
   absl::Duration last_order_;
   std::optional<Underway> order_;
-  std::optional<v1::Checkpoint> moved_;
+  std::set<Attempt> attempts_;
   std::optional<v1::Checkpoint> last_written_;
   int64_t first_live_generation_ = 0;
   std::optional<int64_t> step_;

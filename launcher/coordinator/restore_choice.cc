@@ -65,17 +65,25 @@ std::optional<std::map<AgentId, AgentId>> FindSources(const CatalogEntry& entry,
   return sources;
 }
 
-// The steps in the folder that no member has found fault with.
-std::set<int64_t> SoundDiskSteps(const Roster& roster, const DiskOrders& disk) {
-  std::set<int64_t> steps;
-  if (disk.step()) steps.insert(*disk.step());
-  for (const Node& node : Members(roster))
-    steps.insert(node.state.holdings().disk_steps().begin(),
-                 node.state.holdings().disk_steps().end());
+// Files that have replaced damaged ones get another serial, so that members verify them anew.
+v1::Checkpoint OnDisk(int64_t step, const std::set<int64_t>& replaced) {
+  v1::Checkpoint checkpoint;
+  checkpoint.set_step(step);
+  checkpoint.set_serial(replaced.contains(step) ? 1 : 0);
+  return checkpoint;
+}
+
+// The steps in the folder, and for each whether no member has found fault with it.
+std::map<int64_t, bool> DiskSteps(const Roster& roster, const DiskOrders& disk,
+                                  const std::set<int64_t>& replaced) {
+  std::map<int64_t, bool> steps;
+  if (disk.step()) steps[*disk.step()] = true;
   for (const Node& node : Members(roster)) {
+    for (const int64_t step : node.state.holdings().disk_steps()) steps.try_emplace(step, true);
     for (const v1::Holdings::Miss& miss : node.state.holdings().misses()) {
-      if (miss.has_checkpoint() && IsOnDisk(miss.checkpoint()))
-        steps.erase(miss.checkpoint().step());
+      const int64_t step = miss.checkpoint().step();
+      if (miss.has_checkpoint() && Same(miss.checkpoint(), OnDisk(step, replaced)))
+        steps[step] = false;
     }
   }
   return steps;
@@ -124,7 +132,7 @@ void RestoreChoice::Forget(AgentId id) {
 bool RestoreChoice::Advance(absl::Duration now, const Roster& roster, const Generation& generation,
                             std::optional<int64_t> safe_step, DiskOrders& disk) {
   if (!IsFinal(restore_) && std::ssize(listed_) == generation.size()) {
-    if (must_choose_ && !disk.is_busy_with_move())
+    if (must_choose_ && !disk.is_awaited())
       must_choose_ = !Choose(now, roster, generation, safe_step, disk);
     const bool all_have_it =
         std::ssize(verified_) == generation.size() || !IsOn(Guard::kAllVerifyBeforeAnyRestores);
@@ -135,10 +143,12 @@ bool RestoreChoice::Advance(absl::Duration now, const Roster& roster, const Gene
 
 bool RestoreChoice::Choose(absl::Duration now, const Roster& roster, const Generation& generation,
                            std::optional<int64_t> safe_step, DiskOrders& disk) {
-  const std::set<int64_t> on_disk = SoundDiskSteps(roster, disk);
+  const std::map<int64_t, bool> on_disk = DiskSteps(roster, disk, replaced_);
+  std::optional<int64_t> disk_step;
+  for (const auto& [step, is_sound] : on_disk) disk_step = is_sound ? step : disk_step;
   for (const CatalogEntry& entry : WholeCheckpoints(roster)) {
     const v1::Checkpoint& checkpoint = entry.checkpoint;
-    if (!on_disk.empty() && *on_disk.rbegin() > checkpoint.step()) break;
+    if (disk_step > checkpoint.step()) break;
     if (Fits(entry, roster, generation)) {
       auto sources = FindSources(entry, roster, generation);
       if (!sources) continue;
@@ -155,12 +165,16 @@ bool RestoreChoice::Choose(absl::Duration now, const Roster& roster, const Gener
                         "; a job that changes its size needs --checkpoint-dir"));
       return true;
     }
-    if (!on_disk.contains(checkpoint.step()) && disk.Move(now, entry)) return false;
+    if (disk_step == checkpoint.step()) break;
+    const bool is_damaged = on_disk.contains(checkpoint.step());
+    if (disk.Move(now, entry, is_damaged)) return false;
+    if (is_damaged && disk.error().empty() && replaced_.insert(checkpoint.step()).second) {
+      disk_step = checkpoint.step();
+      break;
+    }
   }
-  if (!on_disk.empty()) {
-    v1::Checkpoint checkpoint;
-    checkpoint.set_step(*on_disk.rbegin());
-    Propose(checkpoint, roster);
+  if (disk_step) {
+    Propose(OnDisk(*disk_step, replaced_), roster);
   } else if (const std::string misses = DescribeMisses(roster); !misses.empty()) {
     Fail("no checkpoint can be restored: " + misses);
   } else if (safe_step) {

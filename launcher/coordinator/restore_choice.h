@@ -46,6 +46,8 @@ class RestoreChoice {
   std::set<AgentId> listed_;
   std::set<AgentId> verified_;
   std::map<AgentId, AgentId> sources_;
+  // Damaged steps of the folder that have been written anew from memory.
+  std::set<int64_t> replaced_;
 };
 
 }  // namespace ptlaunch::coordinator
