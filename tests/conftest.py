@@ -2,6 +2,7 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import uuid
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("faults", "floods", "harness", "shortages")
+pytest.register_assert_rewrite("checkpoints", "faults", "floods", "harness", "shortages")
 
 from harness import PTLAUNCH, Run, free_port  # noqa: E402
 from hosts import Hosts  # noqa: E402
@@ -97,3 +98,39 @@ def hosts(request, launch):
     left_behind = launch.alive()
     hosts.rig("down")
     assert left_behind == []
+
+
+@pytest.fixture
+def tls(tmp_path):
+    def request(name, *more):
+        command = [
+            Path(sys.executable).with_name("openssl"),
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-noenc",
+            "-subj",
+            f"/CN={name}",
+        ]
+        command += [
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-keyout",
+            f"{name}.key",
+            "-out",
+            f"{name}.pem",
+        ]
+        subprocess.run([*command, *more], cwd=tmp_path, check=True, capture_output=True)
+
+    request("ca")
+    request("node", "-CA", "ca.pem", "-CAkey", "ca.key")
+    request("stranger")
+    return lambda name, ca="ca": [
+        "--tls-cert",
+        f"{name}.pem",
+        "--tls-key",
+        f"{name}.key",
+        "--tls-ca",
+        f"{ca}.pem",
+    ]

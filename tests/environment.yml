@@ -5,6 +5,7 @@ dependencies:
   - python=3.12
   - pytorch-cpu=2.13
   - numpy=2
+  - safetensors=0
   - pytest=9
   - pytest-xdist=3
   - cmake=4

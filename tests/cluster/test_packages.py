@@ -27,6 +27,18 @@ def run_demo(launch, tmp_path, program, env):
         "step   3  loss"
         in launch("--preload", *DEMO, program=program, through=through, env=env).expect().out
     )
+    resumable = [
+        "--nproc-per-node",
+        2,
+        "--max-restarts",
+        1,
+        "--preload",
+        "examples/train_resumable.py",
+    ]
+    run = launch(
+        *resumable, "--steps", 3, "--lose-rank-at", 3, program=program, through=through, env=env
+    )
+    assert "restored step 2 from memory" in run.expect().err
     assert "0 failed" in launch("check", program=program, through=through, env=env).expect().out
 
 

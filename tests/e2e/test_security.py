@@ -3,11 +3,6 @@
 import contextlib
 import socket
 import struct
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
 
 from harness import NATIVE, c10d, daemon, hold_until, joining, sh, static
 
@@ -53,42 +48,6 @@ def test_a_daemon_admits_by_its_token_and_guards_each_job_by_its_own(launch, por
 
 def test_an_open_daemon_stays_on_loopback(launch, port):
     assert "or say --insecure" in launch("coordinator", "--listen", f":{port}").expect(2).err
-
-
-@pytest.fixture
-def tls(tmp_path):
-    def request(name, *more):
-        command = [
-            Path(sys.executable).with_name("openssl"),
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-noenc",
-            "-subj",
-            f"/CN={name}",
-        ]
-        command += [
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-            "-keyout",
-            f"{name}.key",
-            "-out",
-            f"{name}.pem",
-        ]
-        subprocess.run([*command, *more], cwd=tmp_path, check=True, capture_output=True)
-
-    request("ca")
-    request("node", "-CA", "ca.pem", "-CAkey", "ca.key")
-    request("stranger")
-    return lambda name, ca="ca": [
-        "--tls-cert",
-        f"{name}.pem",
-        "--tls-key",
-        f"{name}.key",
-        "--tls-ca",
-        f"{ca}.pem",
-    ]
 
 
 def test_tls_checks_both_sides(launch, port, tls, tmp_path):

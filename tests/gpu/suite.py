@@ -121,6 +121,16 @@ class Gpu(unittest.TestCase):
         self.assertEqual((first["cause"]["rank"], first["cause"]["signal"]), (1, 9))
         self.assertIsNone(second["cause"])
 
+    def test_gpu_tensors_are_saved_through_pinned_memory_and_restored(self):
+        def results(kill_in):
+            program = ["env", f"KILL_IN={kill_in}", sys.executable, JOB, "saving"]
+            done = self.job(2, "--max-restarts", 1, *wrapped(*program))
+            return re.findall(r"from step (\d), with (\d) pinned slots: (.*)", done.stdout)
+
+        undisturbed, resumed = results(0), results(1)
+        self.assertEqual([found[:2] for found in resumed], [("2", "2")] * 2)
+        self.assertEqual([found[2] for found in resumed], [found[2] for found in undisturbed])
+
     def test_a_hang_ends_the_job(self):
         done = self.job(2, "--hang-timeout", 10, JOB, "stuck", code=76)
         self.assertEqual(done.stdout.count("generation 1 has the sum 3"), 2)

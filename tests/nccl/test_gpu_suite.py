@@ -22,7 +22,7 @@ def test_it_passes(launch, suite, torch):
     env = torch.on_stand_ins(4 if torch.age == "newest" else 1, compute=True)
     run = launch(suite, program=torch.python, env=env)
     run.process.wait(900)
-    assert "Ran 10 tests" in run.expect().err
+    assert "Ran 11 tests" in run.expect().err
     assert run.err.endswith("\nOK\n")
 
 

@@ -109,6 +109,9 @@ void Cluster::Crash(Agent& agent) {
 void Cluster::Post(Agent& agent, const agent::Event& event) {
   queue_.emplace_back([this, &agent, event] {
     if (agent.dead) return;
+    if (const auto* directive = std::get_if<v1::Directive>(&event);
+        directive && directive->has_checkpoints())
+      agent.plans.push_back(directive->checkpoints());
     for (const agent::Effect& effect : agent.core.Handle(now_, event)) CarryOut(agent, effect);
   });
 }
@@ -148,9 +151,11 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
                  [&](const agent::StartWorkers& start) {
                    CHECK(agent.running.empty()) << "two generations at once";
                    agent.tickets.push_back(start.ticket);
+                   agent.workers_were_signalled = false;
                    for (int i = 0; i < agent.nproc; ++i) agent.running.insert(i);
                  },
                  [&](const agent::StopWorkers& stop) {
+                   agent.workers_were_signalled = true;
                    if (!agent.workers_ignore_signals) end_workers(stop.signal);
                  },
                  [&](const agent::KillWorkers&) { end_workers(SIGKILL); },

@@ -31,6 +31,7 @@ class Cluster {
     bool cut_off = false;
     bool dead = false;
     bool workers_ignore_signals = false;
+    bool workers_were_signalled = false;
     std::set<int> running;    // Local ranks.
     agent::WorkersGone gone;  // Follows the last of them.
     // What a survey finds, and the latest survey that the agent was asked for.
@@ -40,6 +41,7 @@ class Cluster {
     uint64_t survey = 0;
 
     std::vector<v1::Ticket> tickets;
+    std::deque<v1::CheckpointPlan> plans;
     std::vector<agent::CheckHealth> checks;
     std::vector<JobEvent> events;
     std::string said;

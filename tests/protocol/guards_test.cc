@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "gtest/gtest.h"
+#include "tests/protocol/checkpoints.h"
 #include "tests/protocol/partitions.h"
 #include "tests/protocol/simulation.h"
 
@@ -29,6 +30,19 @@ bool SomePartitionBreaks(Guard without, uint32_t known_seed) {
     if (SimulatePartitions(seed).violation.contains("two coordinators")) return true;
   }
   return false;
+}
+
+bool SomeCheckpointBreaks(std::string_view promise, Guard without) {
+  switched_off = without;
+  for (uint32_t seed = 0; seed < 1000; ++seed) {
+    if (SimulateCheckpoints(seed).violation.contains(promise)) return true;
+  }
+  return false;
+}
+
+TEST(Guards, KeepCheckpointsSound) {
+  EXPECT_TRUE(SomeCheckpointBreaks("ranks disagree", Guard::kAllVerifyBeforeAnyRestores));
+  EXPECT_TRUE(SomeCheckpointBreaks("too many saves were lost", Guard::kKeepTheSafeCheckpoint));
 }
 
 TEST(Guards, KeepCoordinatorsApart) {

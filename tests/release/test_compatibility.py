@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from checkpoints import script
 from harness import (
     CUDA_HEADERS,
     DIST,
@@ -49,6 +50,18 @@ def test_a_job_restarts_under_a_daemon(launch, port, coordinator, agents):
     server = daemon(launch, port, program=PROGRAMS[coordinator])
     flags = [*joining(port, 2), *TWO, "--max-restarts", 1, *RESTARTS_ONCE]
     expect_one_restart([launch(*flags, program=PROGRAMS[age]) for age in agents.split()])
+    server.stop(0)
+
+
+@pytest.mark.parametrize(
+    ("coordinator", "second", "message"),
+    [("old", "new", "coordinator is too old"), ("new", "old", "is too old to keep checkpoints")],
+)
+def test_checkpoints_name_the_part_that_is_too_old(launch, port, coordinator, second, message):
+    server = daemon(launch, port, program=PROGRAMS[coordinator])
+    first = launch(*joining(port, 2), *script("restore()"))
+    launch(*joining(port, 2), *sh("sleep 600"), program=PROGRAMS[second]).expect(1)
+    assert message in first.expect(1).err
     server.stop(0)
 
 

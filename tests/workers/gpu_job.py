@@ -1,5 +1,6 @@
 """The GPU suite's Python worker. The first argument names the scenario."""
 
+import ctypes
 import os
 import runpy
 import signal
@@ -53,6 +54,39 @@ def dropout():
         assert x.grad.equal(y)
         assert 0 < y.count_nonzero() < 256
         say("same mask")
+
+
+def saving():
+    """Trains for four steps. In generation $KILL_IN, rank 1 is killed after step 2."""
+    with ptlaunch.init(backend="nccl", seed=1) as ctx:
+        model = torch.nn.Linear(256, 256).to(ctx.device)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        state = {
+            "model": model,
+            "optimizer": optimizer,
+            "big": torch.zeros(1 << 22, device=ctx.device),
+        }
+        done = ptlaunch.checkpoint.restore(state) or 0
+        for step in range(done + 1, 5):
+            optimizer.zero_grad()
+            model(torch.ones(8, 256, device=ctx.device)).square().mean().backward()
+            optimizer.step()
+            state["big"] += add_ranks(ctx)
+            ptlaunch.checkpoint.save(step, state)
+            if (step, ctx.generation) == (2, int(os.environ.get("KILL_IN", 0))):
+                ptlaunch.checkpoint.wait()
+                if ctx.rank == 1:
+                    os.kill(os.getpid(), signal.SIGKILL)
+        ptlaunch.checkpoint.wait()
+        with open("/proc/self/maps") as maps:
+            slots = [int(line.split("-")[0], 16) for line in maps if "ptlaunch-checkpoint" in line]
+        views = [
+            torch.frombuffer((ctypes.c_char * 8).from_address(at), dtype=torch.uint8)
+            for at in slots
+        ]
+        pinned = sum(view.is_pinned() for view in views)
+        weights = model.weight.double().sum().item(), state["big"].double().sum().item()
+        say(f"from step {done}, with {pinned} pinned slots: {weights}")
 
 
 def example():

@@ -215,6 +215,24 @@ std::map<std::string, std::function<void(const Context&)>> Scenarios() {
          const auto all = ctx.Allocate<char>(ctx.memory_budget());
          ctx.Allocate<char>(1);
        }},
+      {"checkpoints",
+       [](const Context& ctx) {
+         Values values(1000);
+         size_t size = 0;
+         const int64_t done =
+             ctx.RestoreCheckpoint(values.data(), values.size() * sizeof(float), size);
+         std::println("rank {} has step {} of {} bytes", ctx.rank(), done, size);
+         std::fflush(stdout);
+         const auto at = [&](int64_t step) {
+           return Of(ctx.rank() + static_cast<int>(10 * step), values.size());
+         };
+         Expect(done < 0 || values == at(done));
+         for (int64_t step = done + 1; step <= done + 3; ++step)
+           ctx.SaveCheckpoint(step, at(step).data(), values.size() * sizeof(float));
+         ctx.AwaitCheckpoint();
+         ctx.group("world").Barrier();
+         Expect(done >= 0 || std::getenv("FAIL_FIRST") == nullptr);
+       }},
       {"barriers",
        [](const Context& ctx) {
          std::println(stderr, "meeting");
