@@ -13,6 +13,7 @@ import observer
 import overhead
 import release
 import restarts
+import saves
 import servers
 from measure import BUILT, GIVE_UP, Row, leave_the_network, output
 
@@ -36,6 +37,9 @@ BENCHMARKS = {
         restarts.link_cut,
         restarts.device_checks,
         failover.failover,
+        saves.checkpoint_pause,
+        saves.checkpoint_replication,
+        saves.checkpoint_memory,
         restarts.ft_launcher,
         servers.store,
         servers.scale,
@@ -93,6 +97,8 @@ def main() -> None:
         parser.error(f"no benchmark is called {unknown.pop()}")
     if not options.names or "ft_launcher" in options.names:
         restarts.install_ft_launcher(options.peers)
+    if not options.names or "checkpoint_pause" in options.names:
+        saves.install_dlrover(options.peers)
     is_root = os.getuid() == 0
     leave_the_network()
     print("| Work | ptlaunch | Beside | Its cost | Ratio | Target |\n|---|---|---|---|---|---|")
