@@ -12,6 +12,12 @@
 #include "lib/os/shortage.h"
 
 namespace ptlaunch::agent {
+namespace {
+
+// A disk that hangs must not keep a node, and with it the job's allocation, for ever.
+constexpr absl::Duration kLongestLastWrite = absl::Minutes(10);
+
+}  // namespace
 
 Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFolder& logs,
              KeeperLink keeper, std::optional<DeviceWatcher> watcher, Link link)
@@ -128,7 +134,10 @@ void Agent::Handle(const Event& event) {
       [this](CheckHealth& check) { Check(check); },
       [this](JobEvent& happened) { hooks_.Run(happened); },
       [this](Say& say) { Print(std::move(say)); },
-      [this](Exit& exit) { ending_ = std::move(exit); },
+      [this](Exit& exit) {
+        ending_ = std::move(exit);
+        write_by_ = std::min(write_by_, MonotonicNow() + kLongestLastWrite);
+      },
   };
   for (Effect& effect : core_.Handle(MonotonicNow(), event)) std::visit(carry_out, effect);
   if (const auto* directive = std::get_if<v1::Directive>(&event))

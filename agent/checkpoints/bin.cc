@@ -4,6 +4,7 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lib/os/cgroup.h"
 
@@ -45,6 +46,10 @@ void Bin::Allocate(int count, int index, int64_t size) {
 }
 
 void Bin::Seal() {
+  const absl::Cleanup wake_readers = [this] {
+    is_sealing_ = false;
+    is_sealing_.notify_all();
+  };
   for (Slot& slot : slots_) slot.saved = slot.file.Scan();
 }
 

@@ -3,6 +3,7 @@
 #ifndef PTLAUNCH_AGENT_CHECKPOINTS_BIN_H_
 #define PTLAUNCH_AGENT_CHECKPOINTS_BIN_H_
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 
@@ -20,7 +21,11 @@ class Bin {
   // Gives the bin `count` slots, of which the one at `index` has `size` bytes. Fails if the memory
   // is not there, rather than leave it to the kernel to kill a process.
   void Allocate(int count, int index, int64_t size);
+  // Seal() takes the checksums. A reader may start between these two calls, and must then call
+  // AwaitSeal() before it looks at a fingerprint.
+  void ExpectSeal() { is_sealing_ = true; }
   void Seal();
+  void AwaitSeal() const { is_sealing_.wait(true); }
   // Throws checkpoint::Damaged if a slot has changed since Seal().
   void Verify() const;
 
@@ -29,6 +34,7 @@ class Bin {
 
  private:
   std::deque<Slot> slots_;
+  std::atomic<bool> is_sealing_ = false;
 };
 
 }  // namespace ptlaunch::checkpoints

@@ -41,6 +41,7 @@ void Work(const Job& job, const Chore& chore, Bin* bin, Outcome& result) {
       return folder.Verify(share.checkpoint().step(), share.first_rank(), share.count(),
                            share.checkpoint().world_size());
     case Kind::kWrite:
+      if (chore.is_only_draft) folder.DiscardDraftsBefore(share.checkpoint().step());
       result.committed = Write(job.checkpointing, share, *bin);
       return;
     case Kind::kFetch:

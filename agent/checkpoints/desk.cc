@@ -54,7 +54,12 @@ void Desk::Add(NodeState& node, const Call& call) {
 
 void Desk::TakeSlot(NodeState& node, const Chore& chore, const Outcome& outcome) {
   const Call& call = chore.call;
-  WorkerOf(node, call).is_saving = outcome.ok();
+  Worker& worker = WorkerOf(node, call);
+  if (chore.share.checkpoint().serial() != worker.saves + 1) {
+    Reply(node, call, absl::StrCat("two processes save as rank ", call.rank));
+    return;
+  }
+  worker.is_saving = outcome.ok();
   if (outcome.ok()) {
     node.effects.emplace_back(Grant{call.id, *chore.bin, call.rank - node.seat.first_rank});
   } else {
@@ -203,6 +208,7 @@ bool Desk::Expire(NodeState& node, const Waiting& waiting, const std::string& re
   const Call& call = waiting.call;
   const absl::Duration waited = node.now - waiting.since;
   const bool lags = call.kind == Kind::kBeginSave && node.plan.has_laggard() &&
+                    !IsSafe(node, WorkerOf(node, call).saves) &&
                     node.plan_came - waiting.since >= kPatienceWithLaggard;
   if (lags || waited >= call.timeout || node.now >= deadline_) {
     // lib/failure/symptoms.cc knows these words, so the rank that waited is not blamed.

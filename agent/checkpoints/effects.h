@@ -51,6 +51,8 @@ struct Chore {
   std::optional<BinId> bin;
   v1::DataPort peer;
   Call call;
+  // For kWrite: the job has given up every draft of a lower step.
+  bool is_only_draft = false;
   // This node's generation as the chore began, and the newest checkpoint that was safe then.
   int64_t generation = 0;
   v1::Checkpoint safe;

@@ -25,12 +25,13 @@ bool HasMissed(const v1::Holdings& holdings, const v1::Checkpoint& checkpoint, u
 void Preparation::Advance(NodeState& node) {
   v1::Holdings& holdings = node.holdings;
   if (result_) return;
-  if (!std::exchange(has_asked_for_list_, true)) chore_ = node.Start({.kind = Chore::Kind::kList});
+  if (node.now >= next_try_ && !std::exchange(has_asked_for_list_, true))
+    chore_ = node.Start({.kind = Chore::Kind::kList});
   // The last save of the generation before may still be getting its checksums.
   if (has_list_ && !node.IsDoing(Chore::Kind::kSeal)) holdings.set_has_listed(true);
   const Restore& restore = node.plan.restore();
   if (IsFinal(restore)) *holdings.mutable_restore() = restore;
-  if (restore.stage() == Restore::UNDECIDED || chore_) return;
+  if (restore.stage() == Restore::UNDECIDED || chore_ || node.now < next_try_) return;
   if (!restore.has_checkpoint() || restore.stage() > Restore::CONFIRMED)
     return Conclude(node, restore);
   const v1::Checkpoint& checkpoint = restore.checkpoint();
@@ -43,15 +44,17 @@ void Preparation::Advance(NodeState& node) {
 }
 
 void Preparation::Prepare(NodeState& node, const v1::Checkpoint& checkpoint) {
-  Chore chore{.share = node.OwnShareOf(checkpoint)};
+  Chore chore{.share = node.OwnShareOf(checkpoint),
+              .bin = node.shelf.Find(checkpoint, node.seat.first_rank)};
   if (IsOnDisk(checkpoint) && !HasMissed(node.holdings, checkpoint, 0)) {
     chore.kind = Chore::Kind::kVerifyDisk;
     chore.share.mutable_checkpoint()->set_world_size(node.seat.world_size);
-  } else if ((chore.bin = node.shelf.Find(checkpoint, node.seat.first_rank))) {
+  } else if (chore.bin) {
     chore.kind = Chore::Kind::kVerify;
   } else if (!IsOnDisk(checkpoint) && node.plan.has_source() &&
              !HasMissed(node.holdings, checkpoint, node.plan.source().key())) {
-    if (node.now < next_try_ || !(chore.bin = node.shelf.Claim(chore.share))) return;
+    chore.bin = node.shelf.Claim(chore.share);
+    if (!chore.bin) return;
     chore.kind = Chore::Kind::kFetch;
     chore.peer = node.plan.source();
   } else {
@@ -84,8 +87,9 @@ void Preparation::Take(NodeState& node, const Chore& chore, const Outcome& outco
     interrupted_since_ = interrupted_since_.value_or(node.now);
     interruption_ = outcome.reason;
     next_try_ = node.now + kRetryPause;
+    has_asked_for_list_ &= chore.kind != Chore::Kind::kList;
     // If the peer is a member and is lost, the generation ends before this node gives up.
-    if (node.now - *interrupted_since_ < 2 * node.lease) return;
+    if (!has_asked_for_list_ || node.now - *interrupted_since_ < 2 * node.lease) return;
   }
   interrupted_since_.reset();
   if (chore.kind == Chore::Kind::kList) {

@@ -6,11 +6,19 @@ namespace ptlaunch::checkpoints {
 
 void Replication::Advance(NodeState& node) {
   std::optional<BinId> newest;
+  v1::Share share;
   for (const BinId bin : node.shelf.Sealed()) {
-    if (node.shelf.share(bin).first_rank() == node.seat.first_rank) newest = bin;
+    if (node.shelf.share(bin).first_rank() != node.seat.first_rank) continue;
+    newest = bin;
+    share = node.shelf.share(bin);
+  }
+  // A copy need not wait for the checksums, which travel behind the bytes.
+  for (const auto& [id, chore] : node.chores) {
+    if (chore.kind != Chore::Kind::kSeal) continue;
+    newest = chore.bin;
+    share = chore.share;
   }
   if (!newest || !node.plan.has_targets() || !node.holdings.error().empty()) return;
-  const v1::Share& share = node.shelf.share(*newest);
   const bool is_new = share.checkpoint().generation() == node.seat.generation;
   if (!is_new && !Same(share.checkpoint(), node.plan.safe())) return;
   bool all_have_it = true;
@@ -22,7 +30,7 @@ void Replication::Advance(NodeState& node) {
     target.is_busy = true;
     node.Start({.kind = Chore::Kind::kCopy, .share = share, .bin = newest, .peer = peer});
   }
-  if (!all_have_it) return;
+  if (!all_have_it || node.IsDoing(Chore::Kind::kSeal)) return;
   interruption_.clear();
   if (is_new) node.holdings.set_replicated(share.checkpoint().serial());
 }

@@ -36,7 +36,8 @@ void Scribe::Order(NodeState& node, const v1::CheckpointPlan::Write& write) {
     } else {
       v1::Share share = node.shelf.share(*bin);
       *share.mutable_checkpoint() = write.checkpoint();
-      ordered_.insert(node.Start({.kind = Chore::Kind::kWrite, .share = share, .bin = bin}));
+      ordered_.insert(node.Start(
+          {.kind = Chore::Kind::kWrite, .share = share, .bin = bin, .is_only_draft = true}));
     }
   }
   if (ordered_.empty()) *node.holdings.mutable_written() = answer_;

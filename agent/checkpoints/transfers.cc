@@ -1,5 +1,6 @@
 #include "agent/checkpoints/transfers.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "lib/job/job.h"
@@ -19,12 +20,17 @@ Shipment Request(Shipment::Kind kind, const std::string& token, const Chore& cho
   return request;
 }
 
-Shipment WithContents(Shipment message, const Bin& bin) {
-  for (const Slot& slot : bin.slots()) {
-    message.add_sizes(slot.saved.size);
-    message.add_checksums(slot.saved.checksum);
-  }
+Shipment WithSizes(Shipment message, const Bin& bin) {
+  for (const Slot& slot : bin.slots()) message.add_sizes(slot.file.size());
   return message;
+}
+
+void SendSlots(Channel& channel, const Bin& bin) {
+  for (const Slot& slot : bin.slots()) channel.Send(slot.file);
+  bin.AwaitSeal();
+  Shipment checksums;
+  for (const Slot& slot : bin.slots()) checksums.add_checksums(slot.saved.checksum);
+  channel.Send(checksums);
 }
 
 Shipment Accepted(Shipment answer) {
@@ -33,30 +39,26 @@ Shipment Accepted(Shipment answer) {
   return answer;
 }
 
-void Allocate(const Shipment& contents, int count, Bin& bin) {
-  if (count < 1 || count > kMaxNproc || contents.sizes_size() != count ||
-      contents.checksums_size() != count)
+void Allocate(const Shipment& sizes, int count, Bin& bin) {
+  if (count < 1 || count > kMaxNproc || sizes.sizes_size() != count)
     throw std::runtime_error("the list of its parts is malformed");
-  for (int i = 0; i < count; ++i) {
-    const auto size = static_cast<int64_t>(contents.sizes(i) & (INT64_MAX >> 1));
-    bin.Allocate(count, i, size);
-    bin.slots()[i].saved = {size, contents.checksums(i)};
-  }
+  for (int i = 0; i < count; ++i)
+    bin.Allocate(count, i, static_cast<int64_t>(sizes.sizes(i) & (INT64_MAX >> 1)));
 }
 
-// All bytes are read even after a damaged slot, so that the sender gets to read the answer.
-bool ReceiveSlots(Channel& channel, const Bin& bin) {
-  bool is_sound = true;
-  for (const Slot& slot : bin.slots()) is_sound &= channel.Receive(slot.file) == slot.saved;
-  return is_sound;
+// Returns whether the bytes have the sender's checksums.
+bool ReceiveSlots(Channel& channel, Bin& bin) {
+  for (Slot& slot : bin.slots()) slot.saved = channel.Receive(slot.file);
+  return std::ranges::equal(bin.slots(), channel.Receive().checksums(), {},
+                            [](const Slot& slot) { return slot.saved.checksum; });
 }
 
 }  // namespace
 
 void CopyShare(Channel& channel, const std::string& token, const Chore& chore, const Bin& bin) {
-  channel.Send(WithContents(Request(Shipment::STORE, token, chore), bin));
+  channel.Send(WithSizes(Request(Shipment::STORE, token, chore), bin));
   if (Accepted(channel.Receive()).kind() == Shipment::HELD) return;
-  for (const Slot& slot : bin.slots()) channel.Send(slot.file);
+  SendSlots(channel, bin);
   const Shipment answer = channel.Receive();
   // The bytes may have been damaged here, and not on their way.
   if (answer.kind() != Shipment::OK) bin.Verify();
@@ -77,8 +79,8 @@ void ReceiveShare(Channel& channel, const Shipment& request, Bin& bin) {
 }
 
 void ServeShare(Channel& channel, const Bin& bin) {
-  channel.Send(WithContents({}, bin));
-  for (const Slot& slot : bin.slots()) channel.Send(slot.file);
+  channel.Send(WithSizes({}, bin));
+  SendSlots(channel, bin);
 }
 
 }  // namespace ptlaunch::checkpoints

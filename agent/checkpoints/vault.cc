@@ -75,10 +75,12 @@ void Vault::Start(const Chore& chore) {
   const auto work = [this, chore, bin = chore.bin ? &bins_[*chore.bin] : nullptr] {
     loop_.Post([this, id = chore.id, outcome = Do(job_, chore, bin)] { Finish(id, outcome); });
   };
-  if (chore.kind == Chore::Kind::kWrite) return writer_.Post(work);
-  if (chore.kind != Chore::Kind::kCopy && chore.kind != Chore::Kind::kFetch)
+  using enum Chore::Kind;
+  if (chore.kind == kSeal) bins_[*chore.bin].ExpectSeal();
+  if (chore.kind == kWrite) return writer_.Post(work);
+  if (chore.kind == kAllocate || chore.kind == kSeal || chore.kind == kVerify)
     return helper_.Post(work);
-  // A peer that has fallen silent must not hold up the transfers of the next generation.
+  // A peer or a disk that has fallen silent must not hold up the chores of the next generation.
   const absl::Status status = Attempt("cannot start a thread", [&] { std::thread(work).detach(); });
   if (status.ok()) return;
   loop_.Post([this, id = chore.id, status] {

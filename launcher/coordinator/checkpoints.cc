@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "launcher/coordinator/placement.h"
 #include "lib/job/checkpoint_order.h"
 
@@ -79,9 +80,9 @@ bool Checkpoints::Advance(absl::Duration now, const Roster& roster, const Genera
     round_->ended_since = round_->ended_since.value_or(now);
     const bool is_done = may_be_last ? Flush(now, roster) : SaveSharesOfLeavers(now, roster);
     round_->is_flushed = is_done && may_be_last;
-    // A disk that hangs must not hold up the news of a failure.
-    round_->keeps_generation =
-        !is_done && (generation.succeeded() || now - *round_->ended_since < patience_);
+    // A disk that hangs must not hold up the news of a failure, or a user's stop.
+    const bool is_stopped = generation.stage() == Generation::Stage::kStopping;
+    round_->keeps_generation = !is_done && (!is_stopped || now - *round_->ended_since < patience_);
   } else {
     WriteIfDue(now, roster);
   }
@@ -164,7 +165,14 @@ bool Checkpoints::SaveSharesOfLeavers(absl::Duration now, const Roster& roster) 
 }
 
 std::string Checkpoints::DescribeLoss() const {
-  return round_ && !round_->error.empty() ? round_->error : disk_.error();
+  const auto newest = round_ ? round_->tally.newest() : std::nullopt;
+  if (!newest) return "";
+  if (disk_.has_folder() && !disk_.Lacks(*newest)) return disk_.error();
+  if (!round_->error.empty() || !disk_.has_folder()) return round_->error;
+  return absl::StrCat("step ", newest->step(),
+                      round_->is_flushed
+                          ? " has no sound copy of one of its parts"
+                          : " was still being written to disk when the job was stopped");
 }
 
 v1::CheckpointPlan Checkpoints::PlanFor(const Node& node, const Roster& roster) const {

@@ -78,8 +78,12 @@ bool DiskOrders::Move(absl::Duration now, const CatalogEntry& entry, bool replac
     // Nodes do not write a checkpoint that the folder has, and they know it by its ids.
     if (replaces) order_->checkpoint.set_run_id(order_->number);
   }
-  order_->is_awaited = true;
-  return true;
+  return AwaitOrder();
+}
+
+bool DiskOrders::AwaitOrder() {
+  if (order_) order_->is_awaited = true;
+  return order_.has_value();
 }
 
 bool DiskOrders::Lacks(const v1::Checkpoint& checkpoint) const {

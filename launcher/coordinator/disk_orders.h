@@ -32,6 +32,8 @@ class DiskOrders {
   // Orders a checkpoint that must be on disk before the job can go on or end. `replaces` if its
   // files are there but damaged. Returns false once this has been tried in the generation.
   bool Move(absl::Duration now, const CatalogEntry& entry, bool replaces = false);
+  // Returns whether an order is under way, which then counts as awaited.
+  bool AwaitOrder();
   void BeginGeneration() { attempts_.clear(); }
 
   bool has_folder() const { return interval_.has_value(); }

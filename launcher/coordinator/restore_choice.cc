@@ -165,14 +165,18 @@ bool RestoreChoice::Choose(absl::Duration now, const Roster& roster, const Gener
                         "; a job that changes its size needs --checkpoint-dir"));
       return true;
     }
-    if (disk_step == checkpoint.step()) break;
-    const bool is_damaged = on_disk.contains(checkpoint.step());
+    const bool is_listed = on_disk.contains(checkpoint.step());
+    const bool is_damaged = is_listed && !on_disk.at(checkpoint.step());
+    // A script may save one step twice, so the folder may hold the earlier of the two.
+    if (is_listed && !is_damaged && !disk.Lacks(checkpoint)) break;
     if (disk.Move(now, entry, is_damaged)) return false;
     if (is_damaged && disk.error().empty() && replaced_.insert(checkpoint.step()).second) {
       disk_step = checkpoint.step();
       break;
     }
   }
+  // A write that is under way may add, replace or prune a step.
+  if (disk.AwaitOrder()) return false;
   if (disk_step) {
     Propose(OnDisk(*disk_step, replaced_), roster);
   } else if (const std::string misses = DescribeMisses(roster); !misses.empty()) {

@@ -26,6 +26,10 @@ class SaveTally {
 
   // The generation's newest save that every member has replicated.
   const std::optional<v1::Checkpoint>& safe() const { return safe_; }
+  // The newest save that any rank has made.
+  std::optional<v1::Checkpoint> newest() const {
+    return saves_.empty() ? safe_ : saves_.rbegin()->second.checkpoint;
+  }
   // A rank that lacks a save which another rank has made.
   std::optional<int> laggard() const;
   // Empty while saves can still become safe.

@@ -53,6 +53,17 @@ std::map<int, Fingerprint> Receipts(const fs::path& draft) {
   return receipts;
 }
 
+// If every writer of a large job listed the draft, the cost would grow as the square of the job's
+// size. So a writer first looks for a sample of the parts.
+bool MayBeWhole(const fs::path& draft, int world_size) {
+  constexpr int kSamples = 64;
+  std::error_code ignored;
+  for (int rank = 0; world_size > kSamples && rank < world_size; rank += world_size / kSamples) {
+    if (!fs::exists(draft / PartName(rank), ignored)) return false;
+  }
+  return true;
+}
+
 void SyncFolder(const fs::path& folder) { File(folder, O_RDONLY | O_DIRECTORY).Sync(); }
 
 // What cannot be removed now is removed with a later step.
@@ -109,6 +120,8 @@ std::string Folder::Ids() const {
 }
 
 void Folder::Verify(int64_t step, int first_rank, int count, int world_size) const {
+  // NFS may remember that the step did not exist, until the folder is opened again.
+  const File reopened(path_, O_RDONLY | O_DIRECTORY);
   const Manifest manifest = ReadManifest(PathOf(step));
   if (manifest.step != step) {
     throw Damaged(std::format("{} is that of step {}", (PathOf(step) / kManifestName).string(),
@@ -154,6 +167,7 @@ void Folder::Write(const Draft& draft, int rank, const File& slot, Fingerprint s
 }
 
 bool Folder::Commit(const Draft& draft, int keep) const {
+  if (!MayBeWhole(PathOf(draft, "draft"), draft.world_size)) return Holds(draft);
   const auto receipts = Receipts(PathOf(draft, "draft"));
   if (std::ssize(receipts) != draft.world_size) return Holds(draft);
   // Several writers may find the draft whole, and this rename succeeds for one of them.
@@ -205,12 +219,20 @@ void Folder::Prune(const Draft& newest, int keep) const {
   }
 }
 
+void Folder::DiscardDraftsBefore(int64_t step) const {
+  for (const std::string& name : Names(path_)) {
+    if (name.ends_with(".draft") && NumberAfter(kDraftPrefix, name).value_or(step) < step)
+      Discard(path_ / name);
+  }
+}
+
 void Folder::Withdraw(int rank) const {
   for (const std::string& name : Names(path_)) {
-    if (!name.starts_with(kDraftPrefix)) continue;
+    if (!name.starts_with(kDraftPrefix) || !name.ends_with(".draft")) continue;
     const auto receipts = Receipts(path_ / name);
     if (const auto own = receipts.find(rank); own != receipts.end())
       Discard(path_ / name / ReceiptName(rank, own->second));
+    Discard(path_ / name / PartName(rank));
   }
 }
 

@@ -46,7 +46,9 @@ class Folder {
   // Returns whether the draft has become a step. If this call made it one, then only the `keep`
   // newest steps up to it stay, or all if `keep` is 0.
   bool Commit(const Draft& draft, int keep) const;
-  // Withdraws the rank's receipts from all drafts, which a job that was killed may have left.
+  // Drafts that have failed would otherwise keep the room that the next step needs.
+  void DiscardDraftsBefore(int64_t step) const;
+  // Withdraws the rank's parts from all drafts, which a job that was killed may have left.
   void Withdraw(int rank) const;
 
  private:

@@ -207,6 +207,10 @@ ptlaunch_status ptlaunch_checkpoint_part(ptlaunch_context* context, int rank, vo
   });
 }
 
+ptlaunch_status ptlaunch_checkpoint_verify(ptlaunch_context* context, int rank) {
+  return Catch([&] { context->NeedCheckpoints().Verify(rank); });
+}
+
 void ptlaunch_checkpoint_close(ptlaunch_context* context) {
   if (context->checkpoints) context->checkpoints->Close();
 }

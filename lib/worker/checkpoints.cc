@@ -72,17 +72,22 @@ std::optional<Checkpoints::Opened> Checkpoints::Open() {
   Close();
   if (auto found = depot_->Find()) found_.emplace(*std::move(found));
   if (!found_) return std::nullopt;
-  if (!found_->slot) {
-    const auto folder = checkpoint::Folder(found_->folder).PathOf(found_->step);
-    return Opened{found_->step, static_cast<int>(checkpoint::ReadManifest(folder).parts.size())};
+  if (found_->slot) {
+    parts_.emplace(settings_.rank, MapPrivately(*found_->slot));
+    checksums_[settings_.rank] = found_->checksum;
+    return Opened{found_->step, settings_.world_size};
   }
-  // The agent verified the slot as the worker started, which may be minutes ago.
-  parts_.emplace(settings_.rank, MapPrivately(*found_->slot));
-  if (checkpoint::ChecksumOf(Part(settings_.rank)) != found_->checksum) {
-    throw Error(std::format("the copy of step {} for rank {} is damaged: its checksum is wrong",
-                            found_->step, settings_.rank));
-  }
-  return Opened{found_->step, settings_.world_size};
+  int world_size = 0;
+  const auto folder = checkpoint::Folder(found_->folder).PathOf(found_->step);
+  for (const checkpoint::Fingerprint& part : checkpoint::ReadManifest(folder).parts)
+    checksums_[world_size++] = part.checksum;
+  return Opened{found_->step, world_size};
+}
+
+void Checkpoints::Verify(int rank) {
+  if (checkpoint::ChecksumOf(Part(rank)) == checksums_[rank]) return;
+  throw Error(std::format("the copy of step {} for rank {} is damaged: its checksum is wrong",
+                          found_->step, rank));
 }
 
 std::span<char> Checkpoints::Part(int rank) {
@@ -101,6 +106,7 @@ std::span<char> Checkpoints::Part(int rank) {
 
 void Checkpoints::Close() {
   parts_.clear();
+  checksums_.clear();
   found_.reset();
 }
 
@@ -121,6 +127,7 @@ std::optional<int64_t> Checkpoints::RestoreBytes(std::span<char> buffer, size_t&
         std::format("step {} was saved by {} ranks, and plain bytes cannot be divided among {}",
                     opened->step, opened->world_size, settings_.world_size));
   }
+  Verify(settings_.rank);
   const std::span part = Part(settings_.rank);
   const std::span bytes = part.subspan(std::min(kHeaderSize, part.size()));
   if (!std::string_view(part).starts_with(HeaderForBytes(bytes.size())))

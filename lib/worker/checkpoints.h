@@ -36,6 +36,9 @@ class Checkpoints {
   // The file that this rank of the opened step saved. It stays mapped until Close(). A step in
   // memory offers only the caller's own file.
   std::span<char> Part(int rank);
+  // Throws unless the file still has its checksum. The agent verified it as the worker started,
+  // which may be minutes ago.
+  void Verify(int rank);
   void Close();
 
   // The same for a buffer of bytes, which becomes the tensor "data". Unlike the calls above, these
@@ -51,6 +54,8 @@ class Checkpoints {
   std::map<ino_t, SlotMapping> slots_;
   std::optional<int64_t> begun_;
   std::optional<Found> found_;
+  // Of the opened step, by rank.
+  std::map<int, uint64_t> checksums_;
   std::map<int, checkpoint::Mapping> parts_;
 };
 

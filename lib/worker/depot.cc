@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <format>
+#include <system_error>
 #include <utility>
 
 #include "lib/checkpoint/folder.h"
@@ -113,6 +114,9 @@ class FolderDepot : public Depot {
         folder_.Verify(step, 0, 1, 1);
         return Found{.step = step, .folder = settings_.checkpoint_dir};
       } catch (const std::runtime_error& problem) {
+        // An error that this rank alone may have met must not make it choose another step.
+        const auto* error = dynamic_cast<const std::system_error*>(&problem);
+        if (error != nullptr && error->code() != std::errc::no_such_file_or_directory) throw;
         if (first_problem.empty()) first_problem = problem.what();
         Warn(std::format("rank {} cannot use step {} from disk: {}", settings_.rank, step,
                          problem.what()));

@@ -111,6 +111,14 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_step(hosts):
         hosts.run("node1", "rm -r /run/small/step-1")
 
 
+def test_a_failed_write_leaves_its_room_to_the_next(hosts):
+    hosts.run("node1", "mkdir /run/small; mount -t tmpfs -o size=5m none /run/small")
+    flags = ["--nproc-per-node", 2, "--checkpoint-dir", "/run/small"]
+    hosts.launch("node1", *flags, *script("save(1, size=3 << 20)")).expect(70)
+    hosts.launch("node1", *flags, *script("save(2, size=2 << 20)")).expect()
+    assert hosts.run("node1", "ls -A /run/small") == "step-2\n"
+
+
 def test_state_that_does_not_fit_is_named_and_leaves_the_earlier_step(launch):
     groups = dict(
         line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()

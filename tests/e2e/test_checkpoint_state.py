@@ -15,7 +15,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": 1}
 NO_LAUNCHER = {"PYTHONPATH": DIST / "python", "PTLAUNCH_CHECKPOINT_DIR": "saved"}
 
 
-@pytest.mark.parametrize("scenario", ["values", "mistakes"])
+@pytest.mark.parametrize("scenario", ["values", "shared_memory", "mistakes"])
 def test_python_values(launch, scenario):
     assert launch(STATE, scenario).expect().out == "passed\n"
 
@@ -60,3 +60,9 @@ def test_weights_that_a_script_has_divided_itself_are_not_divided_anew(launch):
     launch("--nproc-per-node", 2, *FOLDER, STATE, "divided_by_hand").expect()
     run = launch(*FOLDER, STATE, "divided_by_hand").expect(1)
     assert "model.weight differs between ranks 0 and 1" in run.err
+
+
+def test_other_tensors_that_differ_between_ranks_get_a_warning(launch):
+    launch("--nproc-per-node", 2, *FOLDER, STATE, "divided_by_hand", "bare").expect()
+    run = launch(*FOLDER, STATE, "divided_by_hand", "bare").expect()
+    assert run.err.count("warning: weight differs between ranks 0 and 1") == 1

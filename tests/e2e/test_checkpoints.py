@@ -133,6 +133,27 @@ def test_a_damaged_step_is_reported_and_none_left_is_an_error(alone, tmp_path, d
     assert steps_in(tmp_path / "saved") == [1, 2]
 
 
+@pytest.mark.parametrize("place", ["slot", "file"])
+def test_damage_after_the_agents_check_is_found_by_the_worker(launch, tmp_path, place):
+    launch(*FOLDER, *script("save(1)")).expect()
+    first = "restore()" if place == "file" else "save(2); wait()"
+    run = launch(*FOLDER, *script(f"{first}; hold(); restore()")).wait_for("holding")
+    flip_bit(
+        tmp_path / "saved/step-1/rank-00000.safetensors"
+        if place == "file"
+        else slots(run.agent_pid())[0]
+    )
+    (tmp_path / "go").touch()
+    assert "for rank 0 is damaged" in run.expect(1).err
+
+
+def test_a_step_that_one_rank_cannot_read_is_not_skipped_without_a_launcher(launch, tmp_path):
+    without_launcher(launch, "save(1, 2)").expect()
+    (tmp_path / "saved/step-2/rank-00000.safetensors").unlink()
+    (tmp_path / "saved/step-2/rank-00000.safetensors").mkdir()
+    assert "Is a directory" in without_launcher(launch, "restore()").expect(1).err
+
+
 def test_a_damaged_slot_gives_way_to_the_step_before_and_then_to_an_error(launch, tmp_path):
     code = "restore(); save(*range(generation, 3)); wait(); hold(f'go{generation}'); rank and die(); time.sleep(600)"
     run = launch(*TWO, "--max-restarts", 2, *script(code)).wait_for("holding", 2)

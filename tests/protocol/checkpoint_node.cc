@@ -38,8 +38,9 @@ void CheckpointNode::Act() {
     Report();
   } else if (choice == 2 && !chores_.empty()) {
     const auto next = chores_.begin() + dice.Draw(static_cast<int>(chores_.size()));
+    const bool awaits_seal = next->kind == Chore::Kind::kCopy && !memory_.contains(*next->bin);
     // A disk is much slower than memory.
-    if (next->kind != Chore::Kind::kWrite || dice.OneIn(8)) {
+    if (!awaits_seal && (next->kind != Chore::Kind::kWrite || dice.OneIn(8))) {
       const Chore chore = *next;
       chores_.erase(next);
       custodian_.Finish(world_.now, chore.id, Do(chore));

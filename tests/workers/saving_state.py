@@ -103,6 +103,43 @@ def values():
     wait()
 
 
+class Counts:
+    def __init__(self):
+        self.seen, self.last = collections.defaultdict(list), Point(0, 0)
+
+    def state_dict(self):
+        return vars(self)
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def shared_memory():
+    def start():
+        model = nn.Linear(2, 2)
+        return {
+            "best": model.state_dict(),
+            "model": model,
+            "same": model.bias.data,
+            "counts": Counts(),
+        }
+
+    saved = start()
+    saved["best"] = {name: tensor + 1 for name, tensor in saved["best"].items()}
+    saved["counts"].seen["a"].append(1)
+    save(1, saved)
+    loaded = start()
+    restore(loaded)
+    assert loaded["model"].weight.equal(saved["model"].weight)
+    assert loaded["best"]["weight"].equal(saved["best"]["weight"])
+    assert loaded["same"].data_ptr() == loaded["model"].bias.data_ptr()
+    assert (loaded["counts"].seen["a"], loaded["counts"].seen["b"], loaded["counts"].last.x) == (
+        [1],
+        [],
+        0,
+    )
+
+
 def mistakes():
     save(5, make(1))
     for change, message in [
@@ -150,6 +187,8 @@ def mistakes():
 
 def divided_by_hand():
     state = {"model": nn.Linear(2, 2)}  # Each rank has weights of its own.
+    if len(sys.argv) > 2:
+        state = state["model"].state_dict()
     restore(state)
     save(1, state)
 

@@ -18,7 +18,8 @@ import torch
 from ._checkpoint import link, stateful
 from ._checkpoint.describe import Description
 from ._checkpoint.load import Loader
-from ._checkpoint.part import Layout, Part
+from ._checkpoint.load_tensors import TensorLoader
+from ._checkpoint.part import Layout
 from ._native import Error
 
 __all__ = ["restore", "save", "wait"]
@@ -37,7 +38,7 @@ def save(step: int, state: Any) -> None:
         description = Description()
         tree = {
             "state": description.add(state, "", is_root=True),
-            "random": description.add(stateful.global_states(), "ptlaunch.random"),
+            "random": description.add(stateful.global_states(description.gpu), "ptlaunch.random"),
         }
         layout = Layout(tree, description.tensors, launcher.header_size)
         launcher.header_size = layout.header_size
@@ -45,23 +46,25 @@ def save(step: int, state: Any) -> None:
         launcher.end()
 
 
-def restore(state: Any, *, random_state: bool = True) -> int | None:
+def restore(state: Any, *, random_state: bool = True, to_cpu: bool = False) -> int | None:
     """Loads the newest checkpoint into `state`, and returns its step, or None if there is none.
 
     Tensors and objects are loaded in place, and plain values are replaced in their dict or list.
     If the checkpoint does not fit `state`, the error comes before anything is changed. Checkpoints
     that exist but cannot be used are an error too, so a job never starts from scratch in silence.
+
+    A saved tensor that `state` has no place for is made on its GPU, or with `to_cpu` on the CPU.
     """
     with link.connection() as launcher, torch.no_grad(), launcher.open() as opened:
         if opened is None:
             return None
-        loader = Loader(opened, lambda rank: Part(launcher.part(rank)))
-        tree = loader.own.tree
+        tensors = TensorLoader(opened, launcher, to_cpu)
+        loader, tree = Loader(tensors), tensors.own.tree
         load_state = loader.plan(state, tree["state"], "", is_root=True)
         load_random = loader.plan(None, tree["random"], "ptlaunch.random")
         load_state()
         if random_state:
-            stateful.set_global_states(load_random())
+            stateful.set_global_states(load_random(), tensors.gpu)
         return opened.step
 
 

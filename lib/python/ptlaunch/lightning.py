@@ -113,7 +113,7 @@ class Checkpoints(Callback):
     def _restore(self, trainer: Trainer) -> Any:
         """Returns the newest checkpoint in Lightning's form, or None."""
         state: dict[str, Any] = {"lightning": None}
-        step = checkpoint.restore(state, random_state=False)
+        step = checkpoint.restore(state, random_state=False, to_cpu=True)
         if step is None:
             return None
         if (saved := state["lightning"]) is None:

@@ -51,6 +51,10 @@ class Description:
     def __init__(self) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
 
+    @property
+    def gpu(self) -> torch.device | None:
+        return next((tensor.device for tensor in self.tensors.values() if tensor.is_cuda), None)
+
     def add(self, value: Any, path: str, is_root: bool = False) -> Any:
         """Returns the tree for `value`. `path` names the value's tensors, as in model.0.weight."""
         if is_root:

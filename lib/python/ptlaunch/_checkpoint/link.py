@@ -64,6 +64,9 @@ class Link:
         self._call("part", rank, byref(address), byref(size))
         return _view(address, size.value)
 
+    def verify(self, rank: int) -> None:
+        self._call("verify", rank)
+
     def _call(self, name: str, *arguments: object) -> None:
         # Python runs the script's signal handlers between two tries.
         status = _INTERRUPTED

@@ -7,6 +7,7 @@ returns the second pass as a function, which loads a value and returns it.
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import json
 from collections.abc import Callable, Mapping
@@ -16,9 +17,7 @@ import torch
 
 from .._native import Error
 from .describe import MAPPINGS, SEQUENCES, TEXTS, check_root, join
-from .link import Opened
-from .load_tensors import TensorLoader
-from .part import Part
+from .load_tensors import Role, TensorLoader
 from .stateful import accessors_of
 
 Load = Callable[[], Any]
@@ -51,10 +50,9 @@ def _list_keys(keys: list[Any], path: str) -> str:
 
 
 class Loader:
-    def __init__(self, opened: Opened, read_part: Callable[[int], Part]) -> None:
-        self._tensors = TensorLoader(opened, read_part)
-        self._misfit = self._tensors.misfit
-        self.own = self._tensors.own
+    def __init__(self, tensors: TensorLoader) -> None:
+        self._tensors = tensors
+        self._misfit = tensors.misfit
 
     def plan(self, target: Any, node: Any, path: str, is_root: bool = False) -> Load:
         """`target` is the script's present value, or None to make a new value."""
@@ -155,7 +153,9 @@ class Loader:
                 loads[key] = self._plan_new(None, node, name)
                 continue
             is_weight = type(value) is torch.Tensor and value.data_ptr() in weights
-            loads[key] = self._tensors.plan_in_place(value, node, name, is_weight)
+            loads[key] = self._tensors.plan_in_place(
+                value, node, name, Role.WEIGHT if is_weight else Role.BUFFER
+            )
 
         def load() -> Any:
             # `present` also carries the versions of the model's modules.
@@ -199,7 +199,9 @@ class Loader:
                 k: self._plan_new(known.get(k), v, join(path, k))
                 for k, v in self._items(node).items()
             }
-            return lambda: MAPPINGS[kind]({key: load() for key, load in loads.items()})
+            # A defaultdict, or a dict of the script's own class, keeps its class.
+            empty = copy.copy(like) if isinstance(like, dict) else MAPPINGS[kind]()
+            return lambda: _refill(empty, {key: load() for key, load in loads.items()})
         if kind == "list" or kind in SEQUENCES:
             known = dict(enumerate(like)) if isinstance(like, list | tuple) else {}
             items = node if kind == "list" else node[kind]
@@ -207,14 +209,16 @@ class Loader:
                 self._plan_new(known.get(i), v, join(path, i)) for i, v in enumerate(items)
             ]
             make = SEQUENCES.get(kind, list)
-            if kind == "deque":
+            if kind == "tuple" and hasattr(like, "_make") and len(like) == len(items):
+                make = like._make
+            elif kind == "deque":
                 make = functools.partial(collections.deque, maxlen=node["maxlen"])
             return lambda: make([load() for load in item_loads])
         if kind in TEXTS:
             return lambda: TEXTS[kind][2](node[kind])
         if kind not in ("bytes", "bytearray", "numpy"):
             raise Error(f"the checkpoint holds an unknown kind of value: {json.dumps(kind)}")
-        return lambda: _from_bytes(kind, node, self.own.bytes_of(node[kind]["tensor"]))
+        return lambda: _from_bytes(kind, node, self._tensors.own.bytes_of(node[kind]["tensor"]))
 
 
 def _from_bytes(kind: str, node: Any, data: memoryview) -> Any:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -90,8 +90,10 @@ class Layout:
 class Part:
     """Reads a file that Layout has filled. Its tensors are views of the file."""
 
-    def __init__(self, file: memoryview) -> None:
+    def __init__(self, file: memoryview, verify: Callable[[], None]) -> None:
+        """`verify` reads the whole file, so it is called only if a tensor's values are needed."""
         self._file = file
+        self._verify = verify
         self._start = 8 + int.from_bytes(file[:8], "little")
         self._header = json.loads(bytes(file[8 : self._start]))
         metadata = self._header.get(METADATA, {})
@@ -111,6 +113,7 @@ class Part:
         return node
 
     def bytes_of(self, name: str) -> memoryview:
+        self._verify()
         start, end = self._header[name]["data_offsets"]
         return self._file[self._start + start : self._start + end]
 

@@ -36,7 +36,8 @@ def accessors_of(value: Any) -> Accessors | None:
     return None
 
 
-def global_states() -> dict[str, Any]:
+def global_states(gpu: torch.device | None = None) -> dict[str, Any]:
+    """`gpu` is the one that holds the script's tensors. By default it is the current GPU."""
     version, words, gauss = random.getstate()
     states = {
         "python": (version, array.array("I", words).tobytes(), gauss),
@@ -45,11 +46,11 @@ def global_states() -> dict[str, Any]:
     if numpy := sys.modules.get("numpy.random"):
         states["numpy"] = numpy.get_state(legacy=False)
     if torch.cuda.is_initialized():
-        states["cuda"] = torch.cuda.get_rng_state()
+        states["cuda"] = torch.cuda.get_rng_state(gpu or "cuda")
     return states
 
 
-def set_global_states(states: Mapping[str, Any]) -> None:
+def set_global_states(states: Mapping[str, Any], gpu: torch.device | None = None) -> None:
     version, words, gauss = states["python"]
     random.setstate((version, tuple(array.array("I", words)), gauss))
     torch.set_rng_state(states["torch"])
@@ -58,4 +59,4 @@ def set_global_states(states: Mapping[str, Any]) -> None:
 
         numpy.random.set_state(states["numpy"])
     if "cuda" in states and torch.cuda.is_available():
-        torch.cuda.set_rng_state(states["cuda"])
+        torch.cuda.set_rng_state(states["cuda"], gpu or "cuda")

@@ -107,6 +107,9 @@ ptlaunch_status ptlaunch_checkpoint_open(ptlaunch_context* context, int64_t* ste
 /* What `rank` saved, until the close. Only a step on disk offers the files of other ranks. */
 ptlaunch_status ptlaunch_checkpoint_part(ptlaunch_context* context, int rank, void** file,
                                          size_t* size);
+/* Fails if that file has changed since the launcher verified it. Call this before using its data.
+ */
+ptlaunch_status ptlaunch_checkpoint_verify(ptlaunch_context* context, int rank);
 void ptlaunch_checkpoint_close(ptlaunch_context* context);
 
 /* --- Groups: those that this rank is in. --- */
