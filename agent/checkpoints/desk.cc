@@ -15,9 +15,12 @@ using Kind = Call::Kind;
 
 // After this long, the user is told what a call waits for.
 constexpr absl::Duration kLongCall = absl::Seconds(10);
-// Ranks that train together are never two saves apart. So if a rank has not made the last save
-// after this long, the script most likely saves on some ranks only.
-constexpr absl::Duration kPatienceWithLaggard = absl::Seconds(30);
+
+// Ranks that train together cannot reach a later step while one of them has not saved the last. So
+// if that lasts for this long, the script most likely saves on some ranks only.
+absl::Duration PatienceWithLaggard(const Call& call) {
+  return std::max(absl::Seconds(30), call.timeout / 20);
+}
 
 bool Reply(NodeState& node, const Call& call, std::string error = "") {
   node.effects.emplace_back(Answer{call.id, std::move(error)});
@@ -192,10 +195,11 @@ bool Desk::Restore(NodeState& node, const Call& call, const v1::Restore& start) 
 
 bool Desk::AwaitSave(NodeState& node, const Call& call) {
   const int64_t serial = WorkerOf(node, call).saves;
-  if (serial == 0) return Reply(node, call);
+  // A worker that has not saved waits for the step that it has restored.
+  if (serial == 0 && IsOnDisk(node.plan.safe())) return Reply(node, call);
   const bool has_folder = node.holdings.has_disk_interval_ms();
   if (has_folder)
-    node.holdings.set_wanted_on_disk(std::max(node.holdings.wanted_on_disk(), serial));
+    node.holdings.set_wanted_on_disk(std::max(node.holdings.wanted_on_disk(), serial + 1));
   if (!IsSafe(node, serial)) return !ErrorOf(node).empty() && Reply(node, call, ErrorOf(node));
   if (!has_folder) return Reply(node, call);
   if (!node.shelf.Find(node.plan.safe(), node.seat.first_rank) && node.plan.targets().empty())
@@ -207,11 +211,11 @@ bool Desk::AwaitSave(NodeState& node, const Call& call) {
 bool Desk::Expire(NodeState& node, const Waiting& waiting, const std::string& reason) {
   const Call& call = waiting.call;
   const absl::Duration waited = node.now - waiting.since;
-  const bool lags = call.kind == Kind::kBeginSave && node.plan.has_laggard() &&
-                    !IsSafe(node, WorkerOf(node, call).saves) &&
-                    node.plan_came - waiting.since >= kPatienceWithLaggard;
+  const bool lags = call.kind == Kind::kBeginSave && call.step > WorkerOf(node, call).step &&
+                    node.plan.has_laggard() && !IsSafe(node, WorkerOf(node, call).saves) &&
+                    node.plan_came - waiting.since >= PatienceWithLaggard(call);
   if (lags || waited >= call.timeout || node.now >= deadline_) {
-    // lib/failure/symptoms.cc knows these words, so the rank that waited is not blamed.
+    // lib/failure/checkpoint_errors.cc knows these words, so the rank that waited is not blamed.
     return Reply(node, call,
                  absl::StrCat("a checkpoint call timed out after ",
                               InSeconds(absl::Floor(waited, absl::Seconds(1))), ": ", reason));
@@ -230,7 +234,7 @@ std::string Desk::DescribeWait(const NodeState& node, const Call& call,
   if (IsSafe(node, worker.saves)) return "a checkpoint is being written to disk";
   if (node.plan.has_laggard()) {
     return absl::StrCat("rank ", node.plan.laggard(), " has not saved step ", worker.step,
-                        "; every rank must save the same steps");
+                        "; it is slow or stuck, or else the script does not save on every rank");
   }
   if (!replication.interruption().empty()) return replication.interruption();
   return absl::StrCat("the coordinator has not said that step ", worker.step,

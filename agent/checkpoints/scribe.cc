@@ -15,8 +15,7 @@ void Scribe::TakePlan(NodeState& node, const v1::CheckpointPlan& plan) {
   if (plan.has_last_written() && !has_error) written_ = plan.last_written();
   // A disk that stays full is told of once.
   if (has_error && !has_told_of_error_) {
-    node.effects.emplace_back(Notice{absl::StrCat("warning: ", plan.write_error(),
-                                                  "; the earlier steps in the folder are whole"),
+    node.effects.emplace_back(Notice{"warning: " + plan.write_error(),
                                      /*is_for_job=*/true});
   }
   has_told_of_error_ = has_error;

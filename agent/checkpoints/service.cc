@@ -32,6 +32,12 @@ bool Service::Open() {
       vault_ = std::make_unique<Vault>(loop_, job_, link_, *std::move(port));
     });
   }
+  if (job_.rendezvous.min_nodes < job_.rendezvous.max_nodes && job_.checkpointing.folder.empty()) {
+    link_.say(
+        "warning: without --checkpoint-dir, this job cannot restore a checkpoint once its number "
+        "of nodes changes",
+        /*is_for_job=*/true);
+  }
   status.ok() ? Seat() : link_.give_up(status);
   return status.ok();
 }

@@ -128,8 +128,8 @@ bool Checkpoints::UpdateTargets(const Roster& roster, const Generation& generati
 void Checkpoints::WriteIfDue(absl::Duration now, const Roster& roster) {
   const std::optional<v1::Checkpoint>& safe = round_->safe;
   if (!disk_.has_folder() || disk_.is_busy() || !safe || !disk_.Lacks(*safe)) return;
-  const bool is_awaited =
-      safe->generation() == round_->number && safe->serial() == round_->tally.wanted_on_disk();
+  const int64_t serial = safe->generation() == round_->number ? safe->serial() : 0;
+  const bool is_awaited = serial + 1 == round_->tally.wanted_on_disk();
   const bool is_urgent = round_->last_since && now - *round_->last_since >= kQuickStop;
   if (!is_awaited && !is_urgent && !disk_.IntervalIsOver(now)) return;
   for (const CatalogEntry& entry : WholeCheckpoints(roster)) {
@@ -165,8 +165,10 @@ bool Checkpoints::SaveSharesOfLeavers(absl::Duration now, const Roster& roster) 
 }
 
 std::string Checkpoints::DescribeLoss() const {
-  const auto newest = round_ ? round_->tally.newest() : std::nullopt;
-  if (!newest) return "";
+  if (!round_) return "";
+  // A generation that has saved nothing may have restored a step that is still only in memory.
+  const auto newest = round_->tally.newest() ? round_->tally.newest() : round_->safe;
+  if (!newest || IsOnDisk(*newest)) return "";
   if (disk_.has_folder() && !disk_.Lacks(*newest)) return disk_.error();
   if (!round_->error.empty() || !disk_.has_folder()) return round_->error;
   return absl::StrCat("step ", newest->step(),

@@ -56,6 +56,11 @@ void DiskOrders::Finish() {
                                           "--checkpoint-dir must be a folder that all nodes share");
 }
 
+void DiskOrders::BeginGeneration() {
+  attempts_.clear();
+  if (!error_.empty()) last_written_.reset();
+}
+
 void DiskOrders::NoteRestored(const v1::Checkpoint& checkpoint, int64_t generation) {
   first_live_generation_ = generation;
   step_ = checkpoint.step();

@@ -34,7 +34,8 @@ class DiskOrders {
   bool Move(absl::Duration now, const CatalogEntry& entry, bool replaces = false);
   // Returns whether an order is under way, which then counts as awaited.
   bool AwaitOrder();
-  void BeginGeneration() { attempts_.clear(); }
+  // A write that has failed may be tried again.
+  void BeginGeneration();
 
   bool has_folder() const { return interval_.has_value(); }
   bool is_busy() const { return order_.has_value(); }

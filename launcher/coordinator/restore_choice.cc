@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "lib/job/capabilities.h"
 #include "lib/job/checkpoint_order.h"
+#include "lib/job/checkpoint_text.h"
 #include "lib/job/guards.h"
 #include "lib/text/text.h"
 
@@ -87,6 +88,22 @@ std::map<int64_t, bool> DiskSteps(const Roster& roster, const DiskOrders& disk,
     }
   }
   return steps;
+}
+
+// Names the first member's ranks for which no node holds the step.
+std::string DescribeGap(const Roster& roster, const Generation& generation, int64_t step) {
+  std::set<int> held;
+  for (const auto& [id, node] : roster.nodes()) {
+    for (const v1::Share& share : node.state.holdings().shares()) {
+      if (share.checkpoint().step() == step) held.insert(share.first_rank());
+    }
+  }
+  for (const Node& node : Members(roster)) {
+    const Generation::Member& member = generation.member(node.id());
+    if (!held.contains(member.ticket.base_rank()))
+      return absl::StrCat(" (", DescribeRanks(member.ticket.base_rank(), member.nproc), ")");
+  }
+  return "";
 }
 
 // The first few reasons why members could not use a copy.
@@ -184,6 +201,7 @@ bool RestoreChoice::Choose(absl::Duration now, const Roster& roster, const Gener
   } else if (safe_step) {
     Fail(absl::StrCat("no checkpoint can be restored: step ", *safe_step,
                       " was saved, but every copy of a part of it has been lost or damaged",
+                      DescribeGap(roster, generation, *safe_step),
                       disk.has_folder() ? ", and no step had reached the folder"
                                         : "; --checkpoint-dir keeps a copy on disk"));
   } else {

@@ -6,6 +6,8 @@
 #include "launcher/coordinator/eviction.h"
 #include "launcher/coordinator/reckoning.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/checkpoint_errors.h"
+#include "lib/text/text.h"
 
 namespace ptlaunch::coordinator {
 namespace {
@@ -27,6 +29,16 @@ Cause ResultOfPairCheck(JobState& job) {
   return MakeCause(Cause::HOSTS_CHECKED,
                    failure ? "the pairwise check did not finish: " + failure->summary()
                            : "the pairwise check has singled out no host");
+}
+
+// Returns whether the worker has failed of a checkpoint error for which no host is to blame.
+bool ExplainByCheckpoints(Cause& cause) {
+  const std::string_view error = JobWideCheckpointError(cause.evidence().stderr_tail());
+  if (error.empty() || cause.evidence().has_diagnosis()) return false;
+  cause.set_summary(Printable(error));
+  cause.clear_hostname();
+  cause.clear_device();
+  return true;
 }
 
 }  // namespace
@@ -59,7 +71,11 @@ Settlement SettleGeneration(JobState& job, absl::Duration now) {
   }
   Cause cause = blame.Conclude();
   JudgeUnfitNodes(job);
+  const bool is_job_wide =
+      cause.kind() == Cause::WORKER_EXITED && !cause.no_restart() && ExplainByCheckpoints(cause);
   const Reckoning reckoning = Reckon(job, now, cause);
+  // A cause without a rank would have counted as unexplained, and so led to the pairwise check.
+  if (is_job_wide) cause.clear_rank();
   if (std::exchange(job.unjudged, {}).size() > 1) {
     absl::StrAppend(cause.mutable_summary(),
                     "; most nodes fail their checks, so no host is evicted");

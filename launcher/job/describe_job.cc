@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
-#include <filesystem>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "launcher/flags/endpoint.h"
+#include "launcher/job/describe_checkpointing.h"
 #include "launcher/job/describe_devices.h"
 #include "launcher/job/describe_layout.h"
 #include "launcher/job/describe_logging.h"
@@ -174,24 +174,6 @@ Care ReadCare(FlagReader& flags) {
   return care;
 }
 
-Checkpointing ReadCheckpointing(FlagReader& flags) {
-  constexpr int kMostReplicas = 8;
-  const Checkpointing usual;
-  Checkpointing read{
-      .interval = flags.Seconds("checkpoint-interval", usual.interval),
-      .replicas = flags.Integer("checkpoint-replicas", usual.replicas, 0, kMostReplicas),
-      .keep = flags.Integer("checkpoint-keep", usual.keep, 0, INT_MAX)};
-  if (const std::string folder = flags.Text("checkpoint-dir"); !folder.empty()) {
-    std::error_code ignored;
-    read.folder = std::filesystem::absolute(folder, ignored);
-    if (std::filesystem::is_regular_file(read.folder, ignored))
-      flags.Refuse("checkpoint-dir", "this is a file, and not a folder");
-  } else if (flags.Has("checkpoint-interval")) {
-    flags.WarnAbout("checkpoint-interval", "nothing goes to disk without --checkpoint-dir");
-  }
-  return read;
-}
-
 void ReadFailurePolicy(FlagReader& flags, Job& job) {
   job.timeouts.backoff = flags.Seconds("restart-backoff", absl::ZeroDuration());
   ReadHangTimeout(flags, job.timeouts);
@@ -199,7 +181,7 @@ void ReadFailurePolicy(FlagReader& flags, Job& job) {
     flags.Refuse("observe", "expected on or off");
   job.no_restart_codes = ReadExitCodes(flags, "no-restart-codes");
   job.care = ReadCare(flags);
-  job.checkpointing = ReadCheckpointing(flags);
+  job.checkpointing = DescribeCheckpointing(flags);
 }
 
 // Python finds sitecustomize there, which installs the observer and lets ptlaunch ask for stacks.

@@ -103,6 +103,10 @@ fs::path Folder::PathOf(const Draft& draft, std::string_view stage) const {
 }
 
 std::vector<int64_t> Folder::Steps() const {
+  if (ManifestIfSound(path_)) {
+    throw std::runtime_error(path_.string() +
+                             " is the folder of one step; give the folder above it");
+  }
   std::vector<int64_t> steps;
   for (const std::string& name : Names(path_)) {
     const auto step = NumberAfter(kStepPrefix, name);

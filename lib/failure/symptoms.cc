@@ -31,7 +31,6 @@ constexpr auto kSigns = std::to_array<Sign>({
     {v1::TIMED_OUT, "wait timeout after", "keys: "},
     {v1::TIMED_OUT, "Timed out", "DistStoreError"},
     {v1::TIMED_OUT, "a collective timed out after", ""},
-    {v1::TIMED_OUT, "a checkpoint call timed out after", ""},
     {v1::PEER_LOST, " by peer", "gloo"},
     {v1::PEER_LOST, "Error", "gloo/transport"},
     {v1::PEER_LOST, "Gloo connectFullMesh failed", ""},

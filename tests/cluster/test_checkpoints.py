@@ -60,7 +60,9 @@ def test_a_lost_nodes_part_reaches_the_disk_from_its_replica(hosts, tmp_path):
 def test_without_a_replica_or_a_folder_a_lost_node_is_an_error(hosts):
     runs = start(hosts, 3, 2, "--checkpoint-replicas", 0, "--max-restarts", 1, *ONCE)
     hosts.signal(await_safe(hosts, 2, nodes=3)[1], "ptlaunch", "KILL")
-    assert "step 2 was saved, but every copy of a part of it has been lost" in runs[0].expect(1).err
+    assert re.search(
+        r"step 2 was saved, but every copy .* lost or damaged \(rank 1\)", runs[0].expect(1).err
+    )
     for run in runs:
         run.process.wait()
 
@@ -78,6 +80,14 @@ def test_a_job_that_shrinks_takes_its_last_save_through_the_folder(hosts, tmp_pa
 def test_a_folder_that_the_nodes_do_not_share_is_named(hosts):
     for run in start(hosts, 2, 2, "--checkpoint-dir", "/run/saved", *script("save(1)")):
         assert "must be a folder that all nodes share" in run.expect(70).err
+
+
+@pytest.mark.parametrize(("rest", "exit_code"), [("wait()", 1), ("generation > 1 or wait()", 70)])
+def test_a_restart_does_not_hide_that_the_last_step_is_not_on_disk(hosts, rest, exit_code):
+    flags = ["--checkpoint-dir", "/run/saved", "--max-restarts", 3]
+    for run in start(hosts, 2, 2, *flags, *script(f"restore() or save(1); {rest}")):
+        assert re.search("job failed: .*step 1 did not reach the disk", run.expect(exit_code).err)
+        assert "failures by host" not in run.err
 
 
 def test_strangers_get_no_slot(hosts, tmp_path):

@@ -105,6 +105,12 @@ def test_old_steps_are_pruned_and_other_folders_are_left(alone, tmp_path):
     assert sorted(os.listdir(tmp_path / "saved")) == ["notes", "step-10", "step-2"]
 
 
+def test_the_folder_of_one_step_is_not_taken_for_an_empty_folder(launch):
+    launch(*FOLDER, *script("save(1)")).expect()
+    run = launch("--checkpoint-dir", "saved/step-1", *script("restore()")).expect(1)
+    assert "step-1 is the folder of one step" in run.err
+
+
 def test_a_second_job_replaces_a_step_of_the_first(alone, tmp_path):
     alone("save(1)").expect()
     alone("save(1, size=5000)").expect()
@@ -186,13 +192,13 @@ def test_a_damaged_slot_gives_way_to_the_step_before_and_then_to_an_error(launch
 )
 def test_ranks_must_save_the_same_steps(launch, port, tmp_path, nodes, code, exit_code, message):
     flags = ["--nproc-per-node", 2 // nodes, *FOLDER, "--rdzv-conf", "keep_alive_interval=1"]
-    flags += script(f"save(1); wait(); {code}")
+    flags += ["--report", "report", *script(f"save(1); wait(); {code}")]
     env = {"PTLAUNCH_TIMEOUT": 7 if "hold" in code else None}
     runs = [launch(*static(port, nodes, i), *flags, env=env) for i in range(nodes)]
     for run in runs:
-        run.process.wait()
-    assert re.search(message, runs[0].err + runs[-1].err)
-    assert runs[0].process.returncode in (exit_code, 76 if "hold" in code else exit_code)
+        assert re.search(f"job failed: .*{message}", run.expect(exit_code).err)
+    cause = json.loads((tmp_path / "report").read_text())["cause"]
+    assert (cause["rank"], cause["host"]) == (None, None)
     assert steps_in(tmp_path / "saved") == [1]
 
 
@@ -241,7 +247,12 @@ def test_a_job_pays_nothing_until_it_saves_and_then_twice_its_state(launch, port
 
 def test_bad_flags_are_named(launch, tmp_path):
     (tmp_path / "file").touch()
-    assert "this is a file" in launch("--checkpoint-dir", "file", *script("")).expect(2).err
+    for folder, message in [
+        ("file/a", "file is not a folder"),
+        ("~/a", "the ~"),
+        ("s3://a", "URL"),
+    ]:
+        assert message in launch("--checkpoint-dir", folder, *script("")).expect(2).err
     assert "from 0 to 8" in launch("--checkpoint-replicas", -1, *script("")).expect(2).err
     assert (
         "without --checkpoint-dir" in launch("--checkpoint-interval", 5, *script("")).expect().err

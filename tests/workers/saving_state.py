@@ -121,17 +121,30 @@ def shared_memory():
             "best": model.state_dict(),
             "model": model,
             "same": model.bias.data,
+            "history": torch.empty(0),
+            "wide": torch.zeros(1).expand(2),
+            "nested": None,
             "counts": Counts(),
         }
 
     saved = start()
     saved["best"] = {name: tensor + 1 for name, tensor in saved["best"].items()}
     saved["counts"].seen["a"].append(1)
+    saved |= {
+        "history": torch.ones(3),
+        "wide": torch.arange(2.0),
+        "nested": collections.defaultdict(int),
+    }
     save(1, saved)
     loaded = start()
     restore(loaded)
     assert loaded["model"].weight.equal(saved["model"].weight)
     assert loaded["best"]["weight"].equal(saved["best"]["weight"])
+    assert (loaded["history"].tolist(), loaded["wide"].tolist(), loaded["nested"][5]) == (
+        [1] * 3,
+        [0, 1],
+        0,
+    )
     assert loaded["same"].data_ptr() == loaded["model"].bias.data_ptr()
     assert (loaded["counts"].seen["a"], loaded["counts"].seen["b"], loaded["counts"].last.x) == (
         [1],
@@ -159,7 +172,7 @@ def mistakes():
         ),
         (
             lambda s: s.update(optimizer=torch.optim.Adam(s["model"][0].parameters())),
-            r"have \[2\] parameters",
+            r"has 2 parameters in its groups, and had 7",
         ),
         (lambda s: s.update(ema=nn.Linear(1, 1)), "the checkpoint lacks ema"),
         (
@@ -174,9 +187,10 @@ def mistakes():
             restore(state)
         torch.testing.assert_close(state["model"].state_dict(), before, rtol=0, atol=0)
     for step, state, message in [
-        (6, {"a": [print]}, "cannot save a.0, which is a builtin_function_or_method"),
+        (6, {"a": [print]}, "cannot save a.0, whose type is builtin_function_or_method"),
         (6, {"a": torch.eye(2).to_sparse()}, "cannot save a, which is a sparse"),
         (6, torch.eye(2), "must be a dict"),
+        ({}, 6, "takes a whole number and then the state"),
         (-1, {}, "from 0 on"),
         (4, {}, "step 4 comes after step 5"),
     ]:

@@ -31,6 +31,10 @@ def save(step: int, state: Any) -> None:
     `state` is a dict of tensors, DTensors, plain values, and objects that have `state_dict()`.
     Every rank must save the same steps. The call first waits until the save before it is safe.
     """
+    if not hasattr(step, "__index__"):
+        raise Error(
+            f"save() takes a whole number and then the state, and got a {type(step).__name__} first"
+        )
     step = operator.index(step)
     if not 0 <= step < 2**63:
         raise Error(f"the step must be a number from 0 on, and not {step}")

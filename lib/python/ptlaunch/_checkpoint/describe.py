@@ -34,6 +34,8 @@ MAPPINGS: dict[str, Any] = {
     "ordered_dict": collections.OrderedDict,
     "dict": dict,
 }
+# What a defaultdict may be rebuilt with. Any other function would have to be named by the file.
+DEFAULTS: dict[str, type] = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
 # Each is saved as text: its type, what writes the text, and what reads it.
 TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "torch_dtype": (torch.dtype, name_of, dtype_named),
@@ -69,9 +71,19 @@ class Description:
             return self._add_items(value, path)
         if isinstance(value, Mapping):
             kind = next((k for k, base in MAPPINGS.items() if isinstance(value, base)), "dict")
-            return {
+            node: dict[str, Any] = {
                 kind: [[self.add(k, path), self.add(v, join(path, k))] for k, v in value.items()]
             }
+            factory = (
+                getattr(value, "default_factory", None)
+                if type(value) is collections.defaultdict
+                else None
+            )
+            return (
+                node | {"default": factory.__name__}
+                if factory and factory in DEFAULTS.values()
+                else node
+            )
         for kind, base in SEQUENCES.items():
             if isinstance(value, base):
                 node = {kind: self._add_items(value, path)}
@@ -105,7 +117,7 @@ class Description:
             if isinstance(value, base):
                 return {kind: write(value)}
         raise Error(
-            f"cannot save {path}, which is a {type(value).__qualname__}; use tensors and plain "
+            f"cannot save {path}, whose type is {type(value).__qualname__}; use tensors and plain "
             "values, or give the object state_dict() and load_state_dict()"
         )
 

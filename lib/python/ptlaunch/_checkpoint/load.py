@@ -16,8 +16,8 @@ from typing import Any
 import torch
 
 from .._native import Error
-from .describe import MAPPINGS, SEQUENCES, TEXTS, check_root, join
-from .load_tensors import Role, TensorLoader
+from .describe import DEFAULTS, MAPPINGS, SEQUENCES, TEXTS, check_root, join
+from .load_tensors import IF_IT_CHANGES, Role, TensorLoader
 from .stateful import accessors_of
 
 Load = Callable[[], Any]
@@ -38,10 +38,19 @@ def _is_live(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(_is_live, value))
 
 
+def _is_placeholder(tensor: torch.Tensor) -> bool:
+    """Whether the tensor gets its shape only as the job runs, as a lazy module's or an observer's does."""
+    return torch.nn.parameter.is_lazy(tensor) or tensor.shape == (0,)
+
+
 def _has_object(node: Any) -> bool:
     if isinstance(node, dict):
         return "object" in node or any(map(_has_object, node.values()))
     return isinstance(node, list) and any(map(_has_object, node))
+
+
+def _count(groups: list[Any]) -> str:
+    return " + ".join(str(len(group)) for group in groups) + " parameters in its groups"
 
 
 def _list_keys(keys: list[Any], path: str) -> str:
@@ -62,6 +71,8 @@ class Loader:
         if kind == "object" and accessors_of(target):
             return self._plan_object(target, node, path)
         if kind == "tensor" and isinstance(target, torch.Tensor):
+            if _is_placeholder(target):
+                return self._tensors.plan_new(target, node, path)
             return self._tensors.plan_in_place(target, node, path)
         if kind in MAPPINGS and isinstance(target, dict) and (is_root or _is_live(target)):
             return self._plan_dict(target, self._items(node), path, is_root)
@@ -108,7 +119,9 @@ class Loader:
 
     def _plan_items(self, target: list[Any] | tuple[Any, ...], saved: list[Any], path: str) -> Load:
         if len(saved) != len(target):
-            raise self._misfit(f"{path} has {len(target)} items, and {len(saved)} were saved")
+            raise self._misfit(
+                f"{path} has {len(target)} items, and {len(saved)} were saved; {IF_IT_CHANGES}"
+            )
         loads = [self.plan(target[i], node, join(path, i)) for i, node in enumerate(saved)]
         if isinstance(target, list):
             return lambda: _refill(target, [load() for load in loads])
@@ -149,7 +162,7 @@ class Loader:
         for key, node in saved.items():
             value, name = present[key], join(path, key)
             is_fixed = isinstance(value, torch.Tensor) and not key.endswith("_extra_state")
-            if not is_fixed or torch.nn.parameter.is_lazy(value) or _kind_of(node) != "tensor":
+            if not is_fixed or _is_placeholder(value) or _kind_of(node) != "tensor":
                 loads[key] = self._plan_new(None, node, name)
                 continue
             is_weight = type(value) is torch.Tensor and value.data_ptr() in weights
@@ -176,8 +189,7 @@ class Loader:
         groups = [group["params"] for group in optimizer.param_groups]
         if list(map(len, indices)) != list(map(len, groups)):
             raise self._misfit(
-                f"the model has changed: the groups of {path} have {list(map(len, groups))} "
-                f"parameters, and had {list(map(len, indices))}"
+                f"the model has changed: {path} has {_count(groups)}, and had {_count(indices)}"
             )
         # An optimizer that has not stepped has no tensors to show how its state is divided.
         for numbers, weights in zip(indices, groups, strict=True):
@@ -201,6 +213,8 @@ class Loader:
             }
             # A defaultdict, or a dict of the script's own class, keeps its class.
             empty = copy.copy(like) if isinstance(like, dict) else MAPPINGS[kind]()
+            if "default" in node and not isinstance(like, dict):
+                empty = collections.defaultdict(DEFAULTS[node["default"]])
             return lambda: _refill(empty, {key: load() for key, load in loads.items()})
         if kind == "list" or kind in SEQUENCES:
             known = dict(enumerate(like)) if isinstance(like, list | tuple) else {}

@@ -15,6 +15,8 @@ from . import shards
 from .link import Link, Opened
 from .part import Part, dtype_named, name_of
 
+IF_IT_CHANGES = "if it is meant to change as the job runs, let it start as None"
+
 
 class Role(enum.IntEnum):
     """If two tensors of the state share memory, the one with the lower role keeps that memory."""
@@ -54,7 +56,10 @@ class TensorLoader:
         if not _fits(target, node):
             was = _words(node["dtype"], _whole_shape(node), "place" in node)
             now = _words(name_of(target.dtype), list(target.shape), shards.is_dtensor(target))
-            raise self.misfit(f"the model has changed: {path} is {now}, and was saved as {was}")
+            text = f"{path} is {now}, and was saved as {was}"
+            if role is not Role.OTHER or target.requires_grad:
+                raise self.misfit(f"the model has changed: {text}")
+            raise self.misfit(f"{text}; {IF_IT_CHANGES}")
         name, local = node["tensor"], target.to_local() if "place" in node else target
         role = Role.WEIGHT if target.requires_grad and role is Role.OTHER else role
         self.gpu = self.gpu or (local.device if local.is_cuda else None)
@@ -76,6 +81,11 @@ class TensorLoader:
                 and keeper != name
                 and local.numel() > 0
                 and not _same_bits(self.own, name, self.own, keeper)
+            )
+            # The elements of an expanded tensor share memory with each other.
+            moves |= role is Role.OTHER and any(
+                step == 0 and size > 1
+                for step, size in zip(local.stride(), local.shape, strict=True)
             )
             result = torch.empty_like(target) if moves else target
             for destination, source in self._copies_into(result, node) if moves else copies:
