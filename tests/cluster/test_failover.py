@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from checkpoints import script, status_on, steps_in
 from harness import PTLAUNCH, ROOT, SHORT_LEASE, WORKERS, c10d, sh, wait_until, weights
 
 CLUSTER = [4, "--slurm", "--ssh"]
@@ -104,6 +105,19 @@ def test_the_job_outlives_node_0_and_ends_with_the_same_weights(
     assert f"{after[0]} replaces node1 as node rank 0" in err or way == "c10d"
     hosts.rig("halt", "node1")
     wait_until(lambda: not launch.alive())
+
+
+def test_under_slurm_a_checkpoint_outlives_node_0_and_reaches_the_disk_at_scancel(hosts, tmp_path):
+    code = "done = restore(); save(done + 1, done + 2); Path(f'saved{generation}-{rank}').touch(); hold()"
+    submit(hosts, "--max-restarts", 1, "--checkpoint-dir", "saved", *script(code))
+    wait_until(lambda: status_on(hosts, "node1")[1].get("safe_step") == 2)
+    await_spare(hosts)
+    hosts.rig("halt", "node1")
+    wait_until(lambda: len(list(tmp_path.glob("saved2-*"))) == 3)
+    hosts.run("head", "scancel 1")
+    wait_until(lambda: steps_in(tmp_path / "saved") == [4])
+    for host in NODES[1:]:
+        wait_until(lambda host=host: not hosts.processes(host))
 
 
 def test_the_old_coordinator_steps_down_when_the_network_heals(hosts, tmp_path):
