@@ -39,7 +39,11 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
           loop, job,
           {.reply = [this](uint64_t call, const wire::Reply& reply,
                            int slot) { workers_->socket().Answer(call, reply, slot); },
-           .report = [this](const v1::Holdings& holdings) { Post(HoldingsChanged{holdings}); },
+           .report =
+               [this](const v1::Holdings& holdings) {
+                 unreported_ = holdings;
+                 loop_.Post([this] { ReportHoldings(); });
+               },
            .say =
                [this](std::string text, bool is_for_job) {
                  Print({std::move(text), is_for_job ? Say::Scope::kJob : Say::Scope::kNode});
@@ -115,6 +119,8 @@ void Agent::Handle(const Event& event) {
   if (const auto* asked = std::get_if<WorkerAsked>(&event);
       asked && asked->request.is_about_checkpoints())
     return checkpoints_.TakeCall(asked->call, asked->request);
+  // The coordinator may end the job once the workers are gone, so it must know of their last save.
+  if (std::holds_alternative<WorkersGone>(event)) ReportHoldings();
   const auto carry_out = absl::Overload{
       [this](v1::AgentState& state) { link_.send(std::move(state)); },
       [this](v1::Directive::OpenStore& request) { OpenStore(request); },
@@ -145,6 +151,10 @@ void Agent::Handle(const Event& event) {
   if (const auto* exited = std::get_if<WorkerExited>(&event))
     checkpoints_.NoteExit(exited->local_rank);
   EndIfCheckpointsAreWritten();
+}
+
+void Agent::ReportHoldings() {
+  if (unreported_) Handle(HoldingsChanged{*std::exchange(unreported_, std::nullopt)});
 }
 
 void Agent::Print(Say say) {

@@ -67,6 +67,7 @@ class Agent {
   void Check(CheckHealth check);
   void Finish(Ending ending);
   void EndIfCheckpointsAreWritten();
+  void ReportHoldings();
   void Print(Say say);
   void OnTick();
 
@@ -85,6 +86,7 @@ class Agent {
   std::optional<ShellCommand> health_check_;
   Hooks hooks_;
   checkpoints::Service checkpoints_;
+  std::optional<v1::Holdings> unreported_;
   // Set while the node has nothing left to do but to write a checkpoint.
   std::optional<Ending> ending_;
   absl::Duration write_by_ = absl::InfiniteDuration();

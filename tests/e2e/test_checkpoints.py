@@ -78,6 +78,12 @@ def test_the_last_save_reaches_the_disk_without_a_coordinator(launch, port, tmp_
     assert steps_in(tmp_path / "saved")[-1] == 2
 
 
+def test_a_save_just_before_the_exit_is_not_overtaken_by_the_news_of_that_exit(launch, tmp_path):
+    for step in range(2, 202, 2):
+        launch(*FOLDER, *script(f"save({step - 1}); wait(); save({step}); os._exit(0)")).expect()
+        assert steps_in(tmp_path / "saved")[-1] == step
+
+
 def test_a_save_in_the_grace_period_counts(launch, tmp_path):
     code = "save(1); signal.signal(15, lambda *_: (save(2), wait(), say('waited'), exit())); hold()"
     run = launch(*TWO, *FOLDER, *script(code)).wait_for("holding", 2).stop()
