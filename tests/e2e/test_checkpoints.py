@@ -79,8 +79,14 @@ def test_the_last_save_reaches_the_disk_without_a_coordinator(launch, port, tmp_
 
 
 def test_a_save_just_before_the_exit_is_not_overtaken_by_the_news_of_that_exit(launch, tmp_path):
+    # The order of the two depends on the agent's threads, which interrupt each other most on one CPU.
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0))]
     for step in range(2, 202, 2):
-        launch(*FOLDER, *script(f"save({step - 1}); wait(); save({step}); os._exit(0)")).expect()
+        launch(
+            *FOLDER,
+            *script(f"save({step - 1}); wait(); save({step}); os._exit(0)"),
+            through=one_cpu,
+        ).expect()
         assert steps_in(tmp_path / "saved")[-1] == step
 
 
