@@ -33,7 +33,7 @@ class Reader {
   Integer Number() {
     Integer number = 0;
     const std::string_view bytes = Take(sizeof(number));
-    if (ok_) std::memcpy(&number, bytes.data(), sizeof(number));
+    if (ok_) std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
   std::string_view Text() { return Take(static_cast<uint32_t>(Number())); }

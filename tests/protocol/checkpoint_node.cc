@@ -41,7 +41,7 @@ void CheckpointNode::Act() {
     const bool awaits_seal = next->kind == Chore::Kind::kCopy && !memory_.contains(*next->bin);
     // A disk is much slower than memory.
     if (!awaits_seal && (next->kind != Chore::Kind::kWrite || dice.OneIn(8))) {
-      const Chore chore = *next;
+      const Chore chore = std::move(*next);
       chores_.erase(next);
       custodian_.Finish(world_.now, chore.id, Do(chore));
     }
