@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -79,15 +80,20 @@ def test_the_last_save_reaches_the_disk_without_a_coordinator(launch, port, tmp_
 
 
 def test_a_save_just_before_the_exit_is_not_overtaken_by_the_news_of_that_exit(launch, tmp_path):
-    # The order of the two depends on the agent's threads, which interrupt each other most on one CPU.
+    # On one CPU, an idle thread gives way to each thread that it wakes. The worst order comes about
+    # if the agent's first thread is idle, and so are the last two, which serve checkpoints.
     one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    for step in range(2, 202, 2):
-        launch(
-            *FOLDER,
-            *script(f"save({step - 1}); wait(); save({step}); os._exit(0)"),
-            through=one_cpu,
-        ).expect()
+    slow_down = (
+        "threads = sorted(map(int, os.listdir(f'/proc/{os.getppid()}/task')));"
+        "[os.sched_setscheduler(t, os.SCHED_IDLE, os.sched_param(0)) for t in (os.getppid(), *threads[-2:])]"
+    )
+    for step in range(2, 22, 2):
+        # The slot is large, so that the worker has exited before the slot has its checksum.
+        begin = f"call('checkpoint_begin', context, c_int64({step}), c_size_t(128 << 20), 0, byref(c_size_t()))"
+        code = f"save({step - 1}); wait(); {begin}; {slow_down}; call('checkpoint_end', context); os._exit(0)"
+        launch(*FOLDER, *script(code), through=one_cpu).expect()
         assert steps_in(tmp_path / "saved")[-1] == step
+    shutil.rmtree(tmp_path / "saved")
 
 
 def test_a_save_in_the_grace_period_counts(launch, tmp_path):
