@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import array
 import builtins
-import contextlib
 import ctypes
 import gc
 import importlib
@@ -30,14 +29,13 @@ import runpy
 import signal
 import socket
 import sys
-import threading
 import types
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ptlaunch_path
 import ptlaunch_stacks
+from ptlaunch_forking import fork, fork_problem
 from ptlaunch_generators import Generators
 
 # torch, and what it imports on the way to a first training step.
@@ -95,59 +93,6 @@ def try_import(name: str, may_be_absent: bool) -> str | None:
         if not (may_be_absent and isinstance(error, ModuleNotFoundError)):
             return f"raised {type(error).__name__}: {error}"
     return None
-
-
-def fork_problem() -> str | None:
-    """What the last import did that makes forking wrong, if anything."""
-    if not all(map(is_usable, (sys.__stdout__, sys.__stderr__))):
-        return "closed or detached a standard stream"
-    if cuda_has_started():
-        return "initialised CUDA"
-    threads = [thread.name for thread in threading.enumerate()[1:]]
-    if not threads and native_threads():
-        # Pools that are made for forking, such as OpenBLAS's, end their threads at the first fork.
-        child = fork()
-        if child == 0:
-            os._exit(0)
-        os.waitpid(child, 0)
-        threads = native_threads()
-    return f"started threads: {', '.join(threads)}" if threads else None
-
-
-def is_usable(stream: Any) -> bool:
-    try:
-        stream.fileno()
-    except ValueError:
-        return False
-    return True
-
-
-def cuda_has_started() -> bool:
-    torch: Any = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        return True
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
-
-
-def native_threads() -> list[str]:
-    names = []
-    for task in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/stat") as file:
-            name, fields = file.read().split("(", 1)[1].rsplit(")", 1)
-            exiting = int(fields.split()[6]) & 4
-            if not exiting and not name.startswith("jemalloc"):
-                names.append(name)
-    return names
-
-
-def fork() -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Threads were checked for.
-        return os.fork()
 
 
 def receive(link: socket.socket) -> tuple[list[Worker], int]:
