@@ -228,15 +228,20 @@ def link_cut(_: Path) -> Iterator[Row]:
 
 def install_ft_launcher(peers: Path) -> None:
     venv = peers / "ft_launcher"
-    if not (venv / "bin/ft_launcher").exists():
-        subprocess.run(
-            [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", venv],
-            check=True,
-        )
-        subprocess.run(
-            [venv / "bin/python", "-m", "pip", "install", "-q", "nvidia-resiliency-ext==0.4.1"],
-            check=False,
-        )
+    if any(venv.glob("lib/*/site-packages/nvidia_resiliency_ext-0.7.0.dist-info")):
+        return
+    make = [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "--clear"]
+    subprocess.run([*make, venv], check=True)
+    pip = [str(venv / "bin/python"), "-m", "pip", "-q"]
+    with tempfile.TemporaryDirectory() as folder:
+        # The wheel asks for glibc 2.39, which only its GPU profiler needs. Under a plain tag, pip
+        # installs the wheel on an older system too.
+        tag = "manylinux_2_39_x86_64"
+        only_it = ["--no-deps", "--only-binary", ":all:", "--platform", tag, "--dest", folder]
+        subprocess.run([*pip, "download", *only_it, "nvidia-resiliency-ext==0.7.0"], check=False)
+        for wheel in list(Path(folder).iterdir()):
+            plain = wheel.rename(wheel.with_name(wheel.name.replace(tag, "linux_x86_64")))
+            subprocess.run([*pip, "install", plain], check=False)
 
 
 def ft_launcher(peers: Path) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import failover
+import goodput
 import observer
 import overhead
 import release
@@ -27,6 +28,7 @@ def topology(_: Path) -> Iterator[Row]:
 BENCHMARKS = {
     run.__name__: run
     for run in (
+        goodput.goodput,
         overhead.launch,
         overhead.idle,
         overhead.logs,
@@ -95,19 +97,23 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {unknown.pop()}")
-    if not options.names or "ft_launcher" in options.names:
+    # goodput prints a table of its own, which must come before this one begins.
+    names = sorted(options.names or BENCHMARKS, key=lambda name: name != "goodput")
+    if {"goodput", "ft_launcher"} & set(names):
         restarts.install_ft_launcher(options.peers)
-    if not options.names or "checkpoint_pause" in options.names:
+    if {"goodput", "checkpoint_pause"} & set(names):
         saves.install_dlrover(options.peers)
     is_root = os.getuid() == 0
     leave_the_network()
-    print("| Work | ptlaunch | Beside | Its cost | Ratio | Target |\n|---|---|---|---|---|---|")
-    rows = []
-    for name in options.names or BENCHMARKS:
-        if name == "failover" and not is_root:
-            print("failover is left out, since its test hosts need root", file=sys.stderr)
+    rows: list[Row] = []
+    for name in names:
+        if name in ("goodput", "failover") and not is_root:
+            print(f"{name} is left out, since its test hosts need root", file=sys.stderr)
             continue
         for row in BENCHMARKS[name](options.peers):
+            if not rows:
+                print("| Work | ptlaunch | Beside | Its cost | Ratio | Target |")
+                print("|---|---|---|---|---|---|")
             rows.append(row)
             print(
                 f"| {row.work} | {number(row.ours)} {row.unit} | {row.peer} | {number(row.theirs)} {row.unit} | {number(row.ratio) if 0 < row.ratio < math.inf else ''} | {verdict(row)} |",
