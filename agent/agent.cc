@@ -30,6 +30,7 @@ Agent::Agent(EventLoop& loop, const Job& job, const Config& config, const LogFol
       reaper_(loop),
       preloader_(loop, job, reaper_, open_files_,
                  [this](std::string text) { output_.Say(std::move(text)); }),
+      hints_(job.program),
       // A worker may look up a name between connecting to the store and its first byte.
       doorway_(loop, {.seats = std::min(512 + job.most_ranks(), OpenFileLimit() / 3),
                       .patience = absl::Seconds(60)}),
@@ -111,8 +112,18 @@ void Agent::OnTick() {
   if (output_.TakeProgress()) Handle(Progressed{});
   if (output_.TakeNcclTimeout()) Handle(TimeoutLogged{});
   if (workers_) workers_->Observe();
+  FollowImports();
   Handle(Tick{});
   tick_.Start(kTickInterval);
+}
+
+void Agent::FollowImports() {
+  const StepTally* steps = core_.steps();
+  if (!workers_ || steps == nullptr) return;
+  const std::optional<v1::Imports> imports = workers_->TakeImports();
+  if (imports) preloader_.Learn(imports->lesson());
+  if (auto hint = imports ? hints_.AfterImports(*steps, *imports) : hints_.AfterSteps(*steps))
+    Print(*std::move(hint));
 }
 
 void Agent::Handle(const Event& event) {
@@ -120,7 +131,10 @@ void Agent::Handle(const Event& event) {
       asked && asked->request.is_about_checkpoints())
     return checkpoints_.TakeCall(asked->call, asked->request);
   // The coordinator may end the job once the workers are gone, so it must know of their last save.
-  if (std::holds_alternative<WorkersGone>(event)) ReportHoldings();
+  if (std::holds_alternative<WorkersGone>(event)) {
+    ReportHoldings();
+    FollowImports();
+  }
   const auto carry_out = absl::Overload{
       [this](v1::AgentState& state) { link_.send(std::move(state)); },
       [this](v1::Directive::OpenStore& request) { OpenStore(request); },
@@ -139,6 +153,7 @@ void Agent::Handle(const Event& event) {
       },
       [this](CheckHealth& check) { Check(check); },
       [this](JobEvent& happened) { hooks_.Run(happened); },
+      [this](HistoryEntry& entry) { output_.Record(std::move(entry)); },
       [this](Say& say) { Print(std::move(say)); },
       [this](Exit& exit) {
         ending_ = std::move(exit);

@@ -9,6 +9,7 @@
 #include "agent/checkpoints/service.h"
 #include "agent/core/agent_core.h"
 #include "agent/core/flush_limit.h"
+#include "agent/core/import_hints.h"
 #include "agent/logs/log_folder.h"
 #include "agent/logs/output.h"
 #include "agent/process/device_watch.h"
@@ -70,6 +71,7 @@ class Agent {
   void ReportHoldings();
   void Print(Say say);
   void OnTick();
+  void FollowImports();
 
   EventLoop& loop_;
   const Job& job_;
@@ -79,6 +81,7 @@ class Agent {
   Output output_;
   Reaper reaper_;
   Preloader preloader_;
+  ImportHints hints_;
   Doorway doorway_;
   StoreHost store_;
   std::shared_ptr<Workers> workers_;

@@ -65,6 +65,8 @@ std::vector<Effect> AgentCore::Handle(absl::Duration now, const Event& event) {
   const auto on = [this](const auto& alternative) { On(alternative); };
   if (!term_hold_.Keep(clock_.now(), event)) std::visit(on, event);
   for (const Event& released : term_hold_.Release(clock_.now())) std::visit(on, released);
+  if (steps_ && (generation_->has_failure() || generation_->stop_cause() || state_.has_leaving()))
+    steps_->NoteStop(clock_.monotonic());
   UpdateActivity();
   UpdateHealth();
   if (link_.phase() != CoordinatorLink::Phase::kDown && std::exchange(must_send_, false))
@@ -77,6 +79,8 @@ void AgentCore::SendState() {
   state_.set_sequence(state_.sequence() + 1);
   v1::AgentState state = state_;
   if (generation_) generation_->CopyTo(now(), state, /*with_answered=*/!link_.up());
+  if (auto span = steps_ ? steps_->SpanAt(clock_.monotonic()) : std::nullopt)
+    *state.mutable_steps() = *std::move(span);
   // The coordinator waits for a busy node, and so gets the check's result before it decides.
   if (checkup_.is_pending()) state.set_busy(true);
   chronicle_.CopyTo(state, /*link_is_new=*/!link_.up());
@@ -147,6 +151,9 @@ void AgentCore::On(const ReplacementAsked& asked) {
 void AgentCore::On(const Tick&) {
   Check(checkup_.OnTick(now(), phase() == Phase::kWaiting && waiting_->unlimited() && !busy()));
   if (busy()) WatchGracePeriod();
+  if (auto entry =
+          busy() && steps_ ? chronicle_.ProgressIfDue(clock_.monotonic(), *steps_) : std::nullopt)
+    effects_.emplace_back(*std::move(entry));
   if (busy() && generation_->HoldIsOver(now())) StopWorkersOnce();
   const bool hurries = has_figures_ && state_.ticket().node_count() <= kMostNodesForFreshFigures &&
                        link_.SincePing(now()) >= absl::Seconds(1);
@@ -277,6 +284,7 @@ void AgentCore::Run(const v1::Ticket& ticket) {
   if (ticket.generation() <= generation_number() || busy() || phase() == Phase::kLeaving) return;
   EnterGeneration(ticket.generation(), config_.node.nproc(), ticket.checks_pairs());
   *state_.mutable_ticket() = ticket;
+  steps_.emplace(clock_.monotonic(), ticket);
   chronicle_.history().Record(StartOf(ticket));
   effects_.emplace_back(Say{
       absl::StrCat("generation ", ticket.generation(), " starts: node rank ", ticket.node_rank(),
@@ -337,6 +345,7 @@ void AgentCore::EnterGeneration(int64_t number, int nproc, bool is_check) {
   Check(checkup_.Interrupt());
   const auto learnt = generation_ ? generation_->progress().gaps() : Progress::LongestGaps();
   generation_.emplace(now(), number, nproc, learnt, is_check);
+  steps_.reset();
   arrivals_.Clear();
   waiting_.reset();
   state_.clear_spare_of();
@@ -404,6 +413,13 @@ void AgentCore::On(const Stepped& stepped) {
   const bool was_sound = generation_->pace().bad_loss().empty();
   generation_->pace().Take(now(), stepped);
   must_send_ |= was_sound && !generation_->pace().bad_loss().empty();
+  steps_->Take(stepped);
+  has_figures_ = true;
+}
+
+void AgentCore::On(const Saved& saved) {
+  if (!busy()) return;
+  steps_->Take(saved);
   has_figures_ = true;
 }
 
@@ -568,7 +584,11 @@ void AgentCore::Exit() {
   const Epilogue epilogue{.departure = departure_,
                           .chronicle = chronicle_,
                           .generation = generation_ ? &*generation_ : nullptr,
-                          .hostname = config_.node.hostname(),
+                          .steps = steps(),
+                          .newest_ticket = newest_ticket(),
+                          .config = config_,
+                          .now = clock_.monotonic(),
+                          .is_in_contact = link_.up(),
                           .was_admitted = was_admitted_,
                           .lost_coordinator = lost_coordinator_};
   std::ranges::move(epilogue.Effects(), std::back_inserter(effects_));

@@ -16,6 +16,7 @@
 #include "agent/core/departure.h"
 #include "agent/core/events.h"
 #include "agent/core/local_generation.h"
+#include "agent/core/step_tally.h"
 #include "agent/core/term_hold.h"
 #include "agent/core/waiting.h"
 #include "lib/job/history.h"
@@ -36,6 +37,8 @@ class AgentCore {
   // These two are for a successor of the coordinator on this node.
   const History& history() const { return chronicle_.history(); }
   const v1::Ticket& newest_ticket() const;
+  // Null unless this node has started workers in the last generation that it knows of.
+  const StepTally* steps() const { return steps_ ? &*steps_ : nullptr; }
 
  private:
   void On(const Tick&);
@@ -51,6 +54,7 @@ class AgentCore {
   void On(const Progressed& progressed);
   void On(const HeldUp& held);
   void On(const Stepped& stepped);
+  void On(const Saved& saved);
   void On(const v1::Arrivals& arrivals);
   void On(const TimeoutLogged&);
   void On(const DumpSignalled& signalled);
@@ -107,6 +111,7 @@ class AgentCore {
   std::optional<Waiting> waiting_;
   // The last generation that the agent ran or was told to stop.
   std::optional<LocalGeneration> generation_;
+  std::optional<StepTally> steps_;
   Departure departure_;
   Chronicle chronicle_;
   Checkup checkup_;

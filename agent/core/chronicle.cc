@@ -6,10 +6,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "lib/failure/report.h"
+#include "lib/job/timesheet.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::agent {
 namespace {
+
+using enum HistoryEntry::Kind;
+
+constexpr absl::Duration kShortestProgressGap = absl::Seconds(1);
+constexpr absl::Duration kLongestProgressGap = absl::Minutes(2);
 
 // A message may go on with stacks, or with a worker's quoted output, whose last line says most.
 std::string OneLine(const std::string& message) {
@@ -37,15 +43,26 @@ std::vector<Effect> Chronicle::Take(const v1::Directive& directive, Role role) {
     on_silence_ = directive.succession().on_silence();
     goodbye_ = directive.succession().has_goodbye();
   }
+  if (writes_history() && last_generation_ == 0 && !std::exchange(has_written_launch_, true))
+    effects.emplace_back(NewEntry(kLaunch));
   if (const v1::Generation& ended = directive.ended();
       ended.generation() > last_restart_ && (!role.is_leaving || goodbye_)) {
     last_restart_ = last_generation_ = ended.generation();
     restarts_used_ = ended.restarts_used();
     history_.Record(ended);
-    const std::string text = DescribeRestart(ended, max_restarts_);
-    if (role.tells_of_restart) effects.emplace_back(Say{text, Say::Scope::kJob});
+    if (role.tells_of_restart) {
+      effects.emplace_back(
+          Say{DescribeRestart(ended, max_restarts_, shows_times_ ? FailureTime(ended) : 0),
+              Say::Scope::kJob});
+    }
+    if (writes_history()) {
+      HistoryEntry entry = NewEntry(kGenerationEnd, &ended);
+      if (directive.has_ledger()) entry.ledger = directive.ledger();
+      effects.emplace_back(std::move(entry));
+    }
     if (runs_hooks() && ended.cause().kind() != v1::Cause::HOSTS_CHECKED) {
-      JobEvent event = NewEvent(JobEvent::Kind::kRestart, OneLine(text));
+      JobEvent event =
+          NewEvent(JobEvent::Kind::kRestart, OneLine(DescribeRestart(ended, max_restarts_)));
       event.cause = ended.cause();
       if (directive.has_ledger()) event.ledger = directive.ledger();
       effects.emplace_back(std::move(event));
@@ -73,6 +90,10 @@ void Chronicle::TakeLedger(const v1::Ledger& ledger, std::vector<Effect>& effect
     JobEvent event = NewEvent(JobEvent::Kind::kEviction, text);
     event.evicted = record;
     effects.emplace_back(std::move(event));
+    if (!keeps_history_) continue;
+    HistoryEntry entry = NewEntry(HistoryEntry::Kind::kEviction);
+    entry.evicted = record;
+    effects.emplace_back(std::move(entry));
   }
 }
 
@@ -81,6 +102,12 @@ void Chronicle::TakeTicket(const v1::Ticket& ticket, bool tells, std::vector<Eff
   last_generation_ = ticket.generation();
   restarts_used_ = ticket.restarts_used();
   has_several_hosts_ |= ticket.host_count() > 1;
+  run_id_ = ticket.run_id();
+  next_progress_ = -absl::InfiniteDuration();
+  if (writes_history()) {
+    const v1::Generation start = StartOf(ticket);
+    effects.emplace_back(NewEntry(kStart, &start));
+  }
   if (!tells) return;
   if (!ticket.changes().empty())
     effects.emplace_back(Say{Printable(ticket.changes()), Say::Scope::kJob});
@@ -109,17 +136,47 @@ std::string Chronicle::DescribeHosts() const {
              : "";
 }
 
-std::optional<JobEvent> Chronicle::EndEvent(const Ending& ending, bool has_verdict,
-                                            bool lost_coordinator) const {
+std::optional<JobEvent> Chronicle::EndEvent(const Ending& ending, const std::string& message,
+                                            bool has_verdict, bool lost_coordinator) const {
   const bool has_duty = duty_ == v1::Directive::HERALD;
   const bool stands_in = duty_ == v1::Directive::DEPUTY || (has_duty && uses_daemon_);
   if (!was_released_last_ && !(has_verdict && has_duty) &&
       !(lost_coordinator && stands_in && !may_fail_over()))
     return std::nullopt;
   JobEvent event =
-      NewEvent(JobEvent::Kind::kEnd, ending.cause ? OneLine(ending.message) : "the job succeeded");
+      NewEvent(JobEvent::Kind::kEnd, ending.cause ? OneLine(message) : "the job succeeded");
   event.cause = ending.cause;
   return event;
+}
+
+std::optional<HistoryEntry> Chronicle::ProgressIfDue(absl::Duration now, const StepTally& steps) {
+  if (!writes_history() || now < next_progress_ || !steps.TimeToFirstStep()) return std::nullopt;
+  const v1::Generation current = steps.EntryAt(now, std::nullopt);
+  // At most a tenth of the generation is then missing from the history.
+  next_progress_ = now + std::clamp(absl::Milliseconds(WallOf(current.spent())) / 10,
+                                    kShortestProgressGap, kLongestProgressGap);
+  return NewEntry(kProgress, &current);
+}
+
+std::vector<HistoryEntry> Chronicle::LastEntries(const Ending& ending, bool tells_of_end) const {
+  std::vector<HistoryEntry> entries;
+  if (!keeps_history_ || (!tells_of_end && !runs_hooks())) return entries;
+  // A herald that leaves cannot be sure that another node will record the generation's end.
+  if (!ending.history.empty() && ending.history.back().generation() > last_restart_)
+    entries.push_back(NewEntry(kGenerationEnd, &ending.history.back()));
+  if (!tells_of_end) return entries;
+  HistoryEntry& end = entries.emplace_back(NewEntry(HistoryEntry::Kind::kEnd));
+  end.timesheet = ending.timesheet;
+  end.cause = ending.cause;
+  return entries;
+}
+
+HistoryEntry Chronicle::NewEntry(HistoryEntry::Kind kind, const v1::Generation* generation) const {
+  HistoryEntry entry{.kind = kind, .run_id = run_id_, .ledger = ledger_};
+  if (generation == nullptr) return entry;
+  entry.generation = *generation;
+  if (generation->has_timesheet()) entry.timesheet = generation->timesheet();
+  return entry;
 }
 
 JobEvent Chronicle::NewEvent(JobEvent::Kind kind, std::string summary) const {

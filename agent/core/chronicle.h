@@ -1,5 +1,6 @@
 // What an agent has been told of the whole job: the history, the ledger, and its own duty. It turns
-// the news into messages for the user and into events for --on-event, each only once.
+// the news into messages for the user, events for --on-event and entries for --history, each
+// only once.
 #ifndef PTLAUNCH_AGENT_CORE_CHRONICLE_H_
 #define PTLAUNCH_AGENT_CORE_CHRONICLE_H_
 
@@ -10,6 +11,7 @@
 
 #include "agent/core/config.h"
 #include "agent/core/events.h"
+#include "agent/core/step_tally.h"
 #include "lib/job/history.h"
 
 namespace ptlaunch::agent {
@@ -17,7 +19,10 @@ namespace ptlaunch::agent {
 class Chronicle {
  public:
   explicit Chronicle(const Config& config)
-      : max_restarts_(config.settings.max_restarts()), uses_daemon_(config.uses_daemon) {}
+      : max_restarts_(config.settings.max_restarts()),
+        uses_daemon_(config.uses_daemon),
+        keeps_history_(config.keeps_history),
+        shows_times_(config.epoch.has_value()) {}
 
   History& history() { return history_; }
   const History& history() const { return history_; }
@@ -42,17 +47,30 @@ class Chronicle {
   std::string DescribeHosts() const;
   // Unset unless it is this node's duty to tell of the end. `lost_coordinator` if the node has
   // given up on the coordinator.
-  std::optional<JobEvent> EndEvent(const Ending& ending, bool has_verdict,
-                                   bool lost_coordinator) const;
+  std::optional<JobEvent> EndEvent(const Ending& ending, const std::string& message,
+                                   bool has_verdict, bool lost_coordinator) const;
+
+  // A run that is killed outright writes no end, so the history is told now and then how far the
+  // running generation has come.
+  std::optional<HistoryEntry> ProgressIfDue(absl::Duration now, const StepTally& steps);
+  // The last entries that this node writes to the history.
+  std::vector<HistoryEntry> LastEntries(const Ending& ending, bool tells_of_end) const;
 
  private:
   void TakeLedger(const v1::Ledger& ledger, std::vector<Effect>& effects);
   void TakeTicket(const v1::Ticket& ticket, bool tells, std::vector<Effect>& effects);
   JobEvent NewEvent(JobEvent::Kind kind, std::string summary) const;
+  HistoryEntry NewEntry(HistoryEntry::Kind kind, const v1::Generation* generation = nullptr) const;
+  bool writes_history() const { return keeps_history_ && runs_hooks(); }
   bool runs_hooks() const { return duty_ == v1::Directive::HERALD && !in_doubt_; }
 
   int max_restarts_;
   bool uses_daemon_;
+  bool keeps_history_;
+  bool shows_times_;
+  uint64_t run_id_ = 0;
+  bool has_written_launch_ = false;
+  absl::Duration next_progress_ = -absl::InfiniteDuration();
   History history_;
   v1::Ledger ledger_;
   int64_t coordinators_ledger_version_ = 0;

@@ -1,6 +1,7 @@
 #ifndef PTLAUNCH_AGENT_CORE_CONFIG_H_
 #define PTLAUNCH_AGENT_CORE_CONFIG_H_
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -28,6 +29,11 @@ struct Config {
   bool watches_devices = false;
   // No replacement can ever join the job.
   bool is_closed = false;
+  // The job has --history.
+  bool keeps_history = false;
+  // Added to the monotonic time, this gives the time since the Unix epoch. Without it, the agent
+  // puts no times in its messages.
+  std::optional<absl::Duration> epoch;
 };
 
 }  // namespace ptlaunch::agent

@@ -8,6 +8,7 @@
 #include "agent/core/chronicle.h"
 #include "agent/core/departure.h"
 #include "agent/core/local_generation.h"
+#include "agent/core/step_tally.h"
 
 namespace ptlaunch::agent {
 
@@ -17,7 +18,13 @@ struct Epilogue {
   const Chronicle& chronicle;
   // Null if the node has never been a member.
   const LocalGeneration* generation = nullptr;
-  const std::string& hostname;
+  // Null unless that generation had workers on this node.
+  const StepTally* steps = nullptr;
+  const v1::Ticket& newest_ticket;
+  const Config& config;
+  // On the monotonic clock.
+  absl::Duration now;
+  bool is_in_contact = false;
   bool was_admitted = false;
   bool lost_coordinator = false;
 

@@ -11,6 +11,7 @@
 
 #include "agent/core/offers.h"
 #include "agent/core/progress.h"
+#include "lib/failure/history_entry.h"
 #include "lib/failure/job_event.h"
 #include "lib/failure/report.h"
 #include "lib/job/history.h"
@@ -66,6 +67,11 @@ struct Stepped {
   bool is_heartbeat = false;
   v1::Step step;
 };
+// A Python worker has written a checkpoint, by any means that the observer knows.
+struct Saved {
+  int rank = 0;
+  v1::Step save;
+};
 // A worker's output says that an NCCL collective has timed out.
 struct TimeoutLogged {};
 struct DumpSignalled {
@@ -104,14 +110,14 @@ struct ReplacementAsked {
 struct CannotGoOn {
   v1::Cause cause;
 };
-using Event =
-    std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit, WorkerAsked,
-                 WorkerExited, WorkersGone, Unkillable, Progressed, HeldUp, Stepped, v1::Arrivals,
-                 TimeoutLogged, DumpSignalled, StacksCollected, StopSignalled, KeeperDied,
-                 DevicesChecked, CommandChecked, HoldingsChanged, ReplacementAsked, CannotGoOn>;
+using Event = std::variant<Tick, Connected, Disconnected, v1::Directive, StoreOpened, StoreUnfit,
+                           WorkerAsked, WorkerExited, WorkersGone, Unkillable, Progressed, HeldUp,
+                           Stepped, Saved, v1::Arrivals, TimeoutLogged, DumpSignalled,
+                           StacksCollected, StopSignalled, KeeperDied, DevicesChecked,
+                           CommandChecked, HoldingsChanged, ReplacementAsked, CannotGoOn>;
 
-// Effects, besides sending an AgentState, carrying out an OpenStore, AnswerWorker, and running the
-// user's command for a JobEvent.
+// Effects, besides sending an AgentState, carrying out an OpenStore, AnswerWorker, running the
+// user's command for a JobEvent, and writing a HistoryEntry.
 struct Redial {};
 struct StartWorkers {
   v1::Ticket ticket;
@@ -132,9 +138,9 @@ struct Say {
 };
 // The last effect.
 using Exit = Ending;
-using Effect =
-    std::variant<v1::AgentState, v1::Directive::OpenStore, AnswerWorker, Redial, StartWorkers,
-                 StopWorkers, KillWorkers, CollectStacks, CheckHealth, JobEvent, Say, Exit>;
+using Effect = std::variant<v1::AgentState, v1::Directive::OpenStore, AnswerWorker, Redial,
+                            StartWorkers, StopWorkers, KillWorkers, CollectStacks, CheckHealth,
+                            JobEvent, HistoryEntry, Say, Exit>;
 
 }  // namespace ptlaunch::agent
 

@@ -77,6 +77,10 @@ size_t Capture::ReadOnce() {
   }
   const std::string_view data(buffer.data(), size);
   Examine(data);
+  if (route_.fresh_prefix) {
+    console_line_.set_prefix(route_.fresh_prefix());
+    filtered_line_.set_prefix(console_line_.prefix());
+  }
 
   if (route_.file) route_.file(data);
   if (route_.filtered_file != nullptr) route_.filtered_file->Write(filtered_line_, data);

@@ -2,6 +2,7 @@
 #define PTLAUNCH_AGENT_LOGS_CAPTURE_H_
 
 #include <atomic>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,6 +31,8 @@ class Capture {
     Console* filtered_file = nullptr;
     // Without a prefix, the console gets the bytes unchanged.
     std::optional<std::string> prefix;
+    // Set if the prefix shows the time. It gives the prefix for output that is read now.
+    std::function<std::string()> fresh_prefix;
     Seen* seen = nullptr;
     // The stream is stderr, where PyTorch writes its logs and whose end is quoted after a failure.
     bool has_errors = false;

@@ -30,6 +30,7 @@ class Console {
     explicit Source(std::string prefix) : prefix_(std::move(prefix)) {}
     bool has_unfinished_line() const { return !line_.empty(); }
     const std::string& prefix() const { return prefix_; }
+    void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
 
    private:
     friend Console;

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "agent/logs/error_file.h"
+#include "agent/logs/settings_json.h"
 #include "lib/failure/json.h"
 #include "lib/os/fd.h"
 
@@ -24,10 +25,11 @@ std::string FormatReport(const Job& job, const Ending& ending) {
       {"exit_code", ending.cause ? ending.cause->exit_code() : 0},
       {"cause", ending.cause ? ToJson(*ending.cause) : Json()},
       {"restarts_used", ending.history.empty() ? 0 : ending.history.back().restarts_used()},
-      {"max_restarts", job.max_restarts},
-      {"generations", std::move(generations)},
-      {"hosts", ToJson(ending.ledger.records())},
   };
+  AddSettings(job, report);
+  AddTime(ending.timesheet ? &*ending.timesheet : nullptr, report);
+  report["generations"] = std::move(generations);
+  report["hosts"] = ToJson(ending.ledger.records());
   // A generation that fails at its start has no figures, so the last that has some stands for the
   // job.
   const v1::Generation* trained = &v1::Generation::default_instance();
@@ -52,8 +54,8 @@ absl::Status WriteFinalFiles(const Job& job, const Ending& ending) {
   absl::Status status;
   // Nodes may share the file. A node that was cut off must not replace the job's own result.
   std::error_code ignored;
-  const bool is_written =
-      ending.may_go_on && std::filesystem::is_regular_file(
+  const bool is_written = ending.may_go_on && !ending.is_fresh &&
+                          std::filesystem::is_regular_file(
                               std::filesystem::symlink_status(logging.report_file, ignored));
   if (!logging.report_file.empty() && !is_written)
     status = ReplaceFile(logging.report_file, FormatReport(job, ending));

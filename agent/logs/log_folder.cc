@@ -71,6 +71,18 @@ std::expected<std::string, int> LogFolder::MakeAttempt(int restarts_used, int64_
   return attempt;
 }
 
+// No link ends in .log or leads to a folder, so a search for torchrun's files finds each file once.
+void LogFolder::LinkByRank(const std::string& file, int rank, std::string hostname,
+                           int64_t generation, Stream stream) const {
+  std::ranges::replace(hostname, '/', '_');
+  const fs::path links = fs::path(path_) / "ranks";
+  const std::string name = absl::StrCat("rank", rank, ".", Printable(hostname), ".generation",
+                                        generation, stream == Stream::kStdout ? ".out" : ".err");
+  std::error_code ignored;
+  fs::create_directory(links, ignored);
+  fs::create_symlink(fs::path(file).lexically_relative(links), links / name, ignored);
+}
+
 void LogFolder::CleanUp() const {
   if (path_.empty()) return;
   std::error_code ignored;

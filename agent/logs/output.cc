@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "agent/logs/error_file.h"
 #include "agent/logs/final_files.h"
 #include "agent/logs/log_file.h"
@@ -43,13 +44,20 @@ Choice Choose(const Logging& logging, bool has_files, int local_rank, Stream str
   return {teed, to_file, wanted && (teed || !to_file), teed || logging.always_prefix};
 }
 
-std::string Prefix(const Job& job, const v1::Ticket& ticket, int local_rank) {
-  return Substitute(job.logging.prefix_template,
-                    {{"role_name", job.role},
-                     {"local_rank", absl::StrCat(local_rank)},
-                     {"rank", absl::StrCat(ticket.base_rank() + local_rank)},
-                     {"node_rank", absl::StrCat(ticket.node_rank())},
-                     {"hostname", Printable(job.hostname)}});
+void SetPrefix(const Job& job, const v1::Ticket& ticket, int local_rank, Capture::Route& route) {
+  const std::string& text = job.logging.prefix_template;
+  StringMap values = {{"role_name", job.role},
+                      {"local_rank", absl::StrCat(local_rank)},
+                      {"rank", absl::StrCat(ticket.base_rank() + local_rank)},
+                      {"node_rank", absl::StrCat(ticket.node_rank())},
+                      {"hostname", Printable(job.hostname)}};
+  route.prefix = Substitute(text, values);
+  if (Substitute(text, {{"time", ""}}) == Substitute(text, {})) return;
+  route.fresh_prefix = [&text, values = std::move(values), zone = absl::LocalTimeZone()]() mutable {
+    values["time"] = absl::FormatTime("%Y-%m-%d %H:%M:%E3S", absl::Now(), zone);
+    return Substitute(text, values);
+  };
+  route.prefix = route.fresh_prefix();
 }
 
 }  // namespace
@@ -71,6 +79,8 @@ Output::Output(EventLoop& control, const Job& job, const LogFolder& folder)
                                     is_printing_ ? writer.WriteNow(data) : writer.Write(data);
                                   });
   }
+  if (!job.logging.history_file.empty())
+    history_.emplace(job, [this](std::string text) { Say(std::move(text)); });
   thread_ = std::thread([this] { loop_.Run(); });
 }
 
@@ -123,6 +133,7 @@ void Output::Finish(Ending ending, Task done) {
   loop_.Post([this, ending = std::move(ending), done = std::move(done)]() mutable {
     if (const absl::Status status = WriteFinalFiles(job_, ending); !status.ok())
       Print(Printable(status.message()));
+    if (history_) history_->Flush();
     folder_.CleanUp();
     has_written_files_ = true;
     writers_.Drain();
@@ -205,13 +216,17 @@ void Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream, Fd
   Capture::Route route{.seen = &seen_, .has_errors = stream == Stream::kStderr};
   if (Choose(job_.logging, !attempt_.empty(), local_rank, stream).to_file)
     route.file = OpenLog(WorkerPath(local_rank, FileName(stream)));
+  if (route.file) {
+    folder_.LinkByRank(WorkerPath(local_rank, FileName(stream)), ticket.base_rank() + local_rank,
+                       job_.hostname, ticket.generation(), stream);
+  }
   // A redirected stream whose file could not be made goes to the console, so that it is not lost.
   const auto [teed, to_file, shown, prefixed] =
       Choose(job_.logging, route.file != nullptr, local_rank, stream);
   if (shown) route.console = consoles_[stream].get();
   if (shown && teed && filtered_files_.contains(stream))
     route.filtered_file = &filtered_files_.at(stream);
-  if (prefixed) route.prefix = Prefix(job_, ticket, local_rank);
+  if (prefixed) SetPrefix(job_, ticket, local_rank, route);
   captures_.try_emplace({local_rank, stream}, loop_, std::move(source), std::move(route))
       .first->second.CopyWindowSize(OwnFd(stream));
 }

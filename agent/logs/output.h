@@ -16,6 +16,7 @@
 #include "agent/logs/capture.h"
 #include "agent/logs/console.h"
 #include "agent/logs/console_writers.h"
+#include "agent/logs/history_file.h"
 #include "agent/logs/log_folder.h"
 #include "lib/job/history.h"
 #include "lib/job/job.h"
@@ -40,6 +41,9 @@ class Output {
 
   // Prints "ptlaunch: TEXT" on stderr. May be called from any thread.
   void Say(std::string text);
+
+  // Only for a job with --history. The entry does not wait behind other output.
+  void Record(HistoryEntry entry) { history_->Append(std::move(entry)); }
 
   // Fails only if the workers' pipes cannot be made. Log files are optional.
   void BeginGeneration(const v1::Ticket& ticket,
@@ -92,6 +96,7 @@ class Output {
   std::map<std::pair<int, Stream>, Capture> captures_;
   Capture::Seen seen_;
   std::atomic<bool> has_written_files_ = false;
+  std::optional<HistoryFile> history_;
   std::thread thread_;
 };
 

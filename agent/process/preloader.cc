@@ -26,8 +26,18 @@ namespace {
 constexpr absl::Duration kForkPatience = absl::Seconds(20);
 constexpr absl::Duration kFullSocketPause = absl::Milliseconds(1);
 constexpr absl::Duration kImportPatience = absl::Minutes(10);
+// Workers can import a learnt module themselves, so a restart does not wait long for it.
+constexpr absl::Duration kLessonPatience = absl::Minutes(1);
+constexpr size_t kMostLessons = 8;
+constexpr size_t kLargestLesson = 128 << 10;
 // The interpreter and -u.
 constexpr size_t kInterpreterWords = 2;
+
+absl::Duration ImportPatience(const Timeouts& timeouts) {
+  const bool has_startup_timeout =
+      timeouts.hang != absl::ZeroDuration() && timeouts.startup > absl::ZeroDuration();
+  return has_startup_timeout ? std::min(timeouts.startup, kImportPatience) : kImportPatience;
+}
 
 bool SendPacket(int socket, std::string& data, std::span<const int> attached) {
   iovec part{data.data(), data.size()};
@@ -51,20 +61,17 @@ Preloader::Preloader(EventLoop& loop, const Job& job, Reaper& reaper, rlimit ope
       job_(job),
       reaper_(reaper),
       open_files_(open_files),
+      import_patience_(ImportPatience(job.timeouts)),
       say_(std::move(say)),
       flush_again_(loop, [this] { Flush(); }),
-      deadline_(
-          loop,
-          [this] { GiveUp(ready_ ? "the preloaded process does not answer" : StuckImport()); }),
+      deadline_(loop, [this] { OnDeadline(); }),
       slow_notice_(loop, [this] {
-        if (pid_ != 0 && !ready_) say_("still waiting for the imports of --preload");
+        if (pid_ != 0 && !ready_ && lessons_.empty())
+          say_("still waiting for the imports of --preload");
       }) {
   if (!job.program.preload) return;
   slow_notice_.Start(absl::Seconds(30));
-  const bool has_startup_timeout =
-      job.timeouts.hang != absl::ZeroDuration() && job.timeouts.startup > absl::ZeroDuration();
-  deadline_.Start(has_startup_timeout ? std::min(job.timeouts.startup, kImportPatience)
-                                      : kImportPatience);
+  deadline_.Start(import_patience_);
   Start();
 }
 
@@ -77,10 +84,13 @@ void Preloader::Start() {
                        .arguments = job_.program.arguments,
                        .stdio = {other.get(), STDOUT_FILENO, STDERR_FILENO},
                        .open_files = open_files_};
+  const char* mode = !job_.program.learns_imports ? "listed"
+                     : lessons_.empty() || done_  ? "auto"
+                                                  : "auto-gently";
   options.arguments.insert(
       options.arguments.begin() + kInterpreterWords,
-      {job_.support_folder + "/boot/ptlaunch_preload.py", absl::StrJoin(*job_.program.preload, ","),
-       absl::StrJoin(left_out_, ",")});
+      {job_.support_folder + "/boot/ptlaunch_preload.py", mode,
+       absl::StrJoin(*job_.program.preload, ","), absl::StrJoin(left_out_, ",")});
   for (const auto& [name, value] : job_.environment)
     options.environment.push_back(absl::StrCat(name, "=", value));
   const auto child = socket_ ? Spawn(options) : SystemError(errno, "cannot make a socket");
@@ -97,7 +107,33 @@ void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
   if (pid_ == 0) return done({});
   workers_ = std::move(workers);
   done_ = std::move(done);
-  if (ready_) SendRequest();
+  if (ready_) return SendRequest();
+  if (lessons_.empty()) return;
+  Send("hurry");
+  deadline_.Start(lessons_sent_ > 0 ? kLessonPatience : import_patience_);
+}
+
+void Preloader::Learn(const std::string& lesson) {
+  if (pid_ == 0 || !job_.program.learns_imports || lesson.empty() ||
+      lesson.size() > kLargestLesson || lessons_.size() == kMostLessons ||
+      std::ranges::contains(lessons_, lesson))
+    return;
+  lessons_.push_back(lesson);
+  if (ready_ && !done_) OnReady();
+}
+
+// Each lesson gets a "ready" of its own. Without a request, a lesson may take any time.
+void Preloader::OnReady() {
+  importing_.clear();
+  deadline_.Cancel();
+  ready_ = lessons_sent_ == lessons_.size();
+  if (!ready_) Send("lesson " + lessons_[lessons_sent_++]);
+  if (done_) Fork(std::move(workers_), std::exchange(done_, nullptr));
+}
+
+// A process that cannot take the packet is about to be found dead, or to miss a deadline.
+void Preloader::Send(std::string_view packet) {
+  std::ignore = send(socket_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 bool Preloader::Cancel() {
@@ -147,7 +183,8 @@ void Preloader::Flush() {
 void Preloader::Receive() {
   std::array<char, 64 << 10> buffer;
   const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
-  if (size < 0 && errno == EAGAIN) return;
+  // A process that exits with a packet unread causes one ECONNRESET, before its last packets.
+  if (size < 0 && (errno == EAGAIN || errno == ECONNRESET)) return;
   if (size <= 0)
     return importing_.empty() ? GiveUp("the preloaded process died")
                               : LeaveOut("ended the process");
@@ -157,12 +194,11 @@ void Preloader::Receive() {
     importing_ = text;
     return;
   }
-  if (text == "ready") {
-    importing_.clear();
-    ready_ = true;
-    deadline_.Cancel();
-    if (done_) SendRequest();
-    return;
+  if (text == "ready") return OnReady();
+  if (text == "stale") {
+    lessons_.clear();
+    deadline_.Start(import_patience_);
+    return StartAgain();
   }
   if (absl::ConsumePrefix(&text, "failed ")) return GiveUp(Printable(text));
   TakePids(text);
@@ -186,8 +222,22 @@ void Preloader::LeaveOut(std::string_view what_it_did) {
   say_(Printable(absl::StrCat("warning: --preload leaves out ", importing_,
                               ", because importing it ", what_it_did)));
   left_out_.push_back(std::exchange(importing_, ""));
+  if (lessons_sent_ > 0) deadline_.Start(import_patience_);
+  StartAgain();
+}
+
+void Preloader::StartAgain() {
   Kill();
+  ready_ = false;
+  lessons_sent_ = 0;
+  unsent_.clear();
+  flush_again_.Cancel();
   Start();
+}
+
+void Preloader::OnDeadline() {
+  if (lessons_sent_ > 0 && !importing_.empty()) return LeaveOut("does not end");
+  GiveUp(ready_ ? "the preloaded process does not answer" : StuckImport());
 }
 
 std::string Preloader::StuckImport() const {

@@ -36,13 +36,19 @@ class Preloader {
   void Fork(std::vector<SpawnOptions> workers, Done done);
   // Withdraws the request unless the preloaded process may have seen it. Returns true on success.
   bool Cancel();
+  // Under --preload=auto, has the preloaded process import what a worker has listed in `lesson`.
+  void Learn(const std::string& lesson);
 
  private:
   void Start();
   void Receive();
+  void OnReady();
+  void Send(std::string_view packet);
   void SendRequest();
   void Flush();
   void TakePids(std::string_view text);
+  void OnDeadline();
+  void StartAgain();
   void LeaveOut(std::string_view what_it_did);
   std::string StuckImport() const;
   void Kill();
@@ -52,6 +58,7 @@ class Preloader {
   const Job& job_;
   Reaper& reaper_;
   rlimit open_files_;
+  absl::Duration import_patience_;
   std::function<void(std::string)> say_;
   pid_t pid_ = 0;
   Fd socket_;
@@ -59,6 +66,9 @@ class Preloader {
   std::string importing_;
   std::vector<std::string> left_out_;
   bool ready_ = false;
+  // What the workers have taught, and how much of it the present process has been sent.
+  std::vector<std::string> lessons_;
+  size_t lessons_sent_ = 0;
   std::vector<SpawnOptions> workers_;
   Done done_;
   // The rest of the request: a packet for each of the last workers, and then "go".

@@ -59,6 +59,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
   void CollectStacks(uint64_t survey);
   // Emits what the workers have shown on their boards since the last call.
   void Observe();
+  std::optional<v1::Imports> TakeImports() { return observers_.TakeImports(); }
 
  private:
   struct Worker {

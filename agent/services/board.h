@@ -19,7 +19,15 @@ namespace ptlaunch::agent {
 
 class Board {
  public:
-  enum class Slot : uint8_t { kOptimizerStep = 1, kHeartbeat, kSigns, kArrivals, kRecords };
+  enum class Slot : uint8_t {
+    kOptimizerStep = 1,
+    kHeartbeat,
+    kSigns,
+    kArrivals,
+    kRecords,
+    kSave,
+    kImports
+  };
   enum class Reading : uint8_t { kUnchanged, kNew, kNonsense };
 
   // Unset unless `memory` is shared memory. Reading any other file could block.
@@ -33,7 +41,7 @@ class Board {
   Reading Read(Slot slot, google::protobuf::Message& message);
 
  private:
-  static constexpr int kSlots = 6;
+  static constexpr int kSlots = 8;
   using Words = std::array<uint32_t, size_t{2} * kSlots>;
 
   explicit Board(Fd memory) : memory_(std::move(memory)) {}

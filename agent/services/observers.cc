@@ -71,6 +71,8 @@ void Observers::Poll(int rank, Observer& observer) {
     if (v1::Step step; read(slot, step))
       emit_(Stepped{rank, slot == Slot::kHeartbeat, std::move(step)});
   }
+  if (v1::Step save; read(Slot::kSave, save)) emit_(Saved{rank, std::move(save)});
+  if (v1::Imports imports; read(Slot::kImports, imports)) imports_ = std::move(imports);
   if (v1::Signs signs; read(Slot::kSigns, signs)) {
     const v1::Signs before = std::exchange(observer.signs, signs).value_or(v1::Signs());
     if (signs.completed_collectives() != before.completed_collectives())

@@ -35,12 +35,14 @@ class Observers {
     bool has_last_records() const { return records && records->request() == 0; }
   };
 
-  // Emits Progressed, Stepped and Arrivals.
+  // Emits Progressed, Stepped, Saved and Arrivals.
   Observers(int base_rank, int nproc, std::function<void(Event)> emit)
       : base_rank_(base_rank), nproc_(nproc), emit_(std::move(emit)) {}
 
   void Add(int rank, pid_t pid, Fd memory);
   void Poll();
+  // What a preloaded worker has reported of its imports since the last call, if anything.
+  std::optional<v1::Imports> TakeImports() { return std::exchange(imports_, std::nullopt); }
   // Asks every observer for new Records. Their `request` will be the number returned.
   uint32_t Request();
   // The rank's newest observer that can give records, or seems to have tried. Null if there is
@@ -56,6 +58,7 @@ class Observers {
   std::function<void(Event)> emit_;
   uint32_t request_ = 0;
   absl::Duration last_look_;
+  std::optional<v1::Imports> imports_;
   std::map<int, std::vector<Observer>> by_rank_;
 };
 

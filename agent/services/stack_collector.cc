@@ -21,6 +21,8 @@ void AddFrames(std::string_view text, v1::Stack& stack) {
   for (std::string_view line : absl::StrSplit(text, '\n')) {
     // The frames below the script are those of --preload, which other nodes may not have.
     if (line.contains("ptlaunch_preload.py")) break;
+    // The observer times saves, and its frame must not pass for one of the script's.
+    if (line.contains("/ptlaunch_observer/saves.py")) continue;
     if (absl::ConsumePrefix(&line, "  ") && line != "<no Python frame>") stack.add_frames(line);
   }
 }

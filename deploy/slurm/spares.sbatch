@@ -12,4 +12,4 @@
 
 # Put no command after this one: if this script's node is lost, the job goes on but the script does not.
 exec ptlaunch --nnodes "$((SLURM_JOB_NUM_NODES - 1))" --max-restarts 5 --hang-timeout 900 \
-  --report "ptlaunch-$SLURM_JOB_ID.json" "$@"
+  --report "ptlaunch-$SLURM_JOB_ID.json" --history "ptlaunch-$SLURM_JOB_ID.jsonl" "$@"

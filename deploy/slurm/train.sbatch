@@ -7,4 +7,5 @@
 #SBATCH --signal=B:USR1@300
 
 # ptlaunch calls srun itself if the job has several nodes. exec lets ptlaunch get the signals that are sent to the batch script.
-exec ptlaunch --max-restarts 2 --report "ptlaunch-$SLURM_JOB_ID.json" "$@"
+exec ptlaunch --max-restarts 2 \
+  --report "ptlaunch-$SLURM_JOB_ID.json" --history "ptlaunch-$SLURM_JOB_ID.jsonl" "$@"

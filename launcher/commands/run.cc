@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "agent/logs/history_file.h"
 #include "agent/logs/log_folder.h"
 #include "agent/process/keeper.h"
 #include "launcher/commands/plan/command.h"
@@ -52,14 +53,30 @@ void Apply(platform::Inference& inference, FlagValues& values, Machine& machine)
 }
 
 // Better now than at the job's end.
-absl::Status CheckWritable(const std::string& path) {
+absl::Status CheckWritable(std::string_view flag, const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path folder = std::filesystem::absolute(path, ignored).parent_path();
   if (std::filesystem::is_directory(path, ignored))
-    return absl::InvalidArgumentError(absl::StrCat("--report ", path, ": it is a folder"));
+    return absl::InvalidArgumentError(absl::StrCat(flag, " ", path, ": it is a folder"));
   if (path.empty() || access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0)
     return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, absl::StrCat("--report ", path, ": cannot write there"));
+  return absl::ErrnoToStatus(errno, absl::StrCat(flag, " ", path, ": cannot write there"));
+}
+
+absl::Status CheckRecordFiles(const Logging& logging) {
+  absl::Status status = CheckWritable("--report", logging.report_file);
+  if (logging.history_file.empty()) return status;
+  const auto resolved = [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  };
+  if (resolved(logging.history_file) == resolved(logging.report_file)) {
+    return absl::InvalidArgumentError(
+        "--report and --history name the same file, and the report would replace the history");
+  }
+  status.Update(CheckWritable("--history", logging.history_file));
+  status.Update(agent::CheckHistoryFile(logging.history_file));
+  return status;
 }
 
 int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std::string>& program,
@@ -73,7 +90,7 @@ int RunHere(FlagReader& flags, const NcclOptionList& nccl, const std::vector<std
     if (absl::IsInvalidArgument(status)) return Refuse(machine, status);
     return Refuse(machine, status, absl::IsNotFound(status) ? kExitNotFound : kExitCannotExecute);
   }
-  if (const absl::Status status = CheckWritable(job.logging.report_file); !status.ok())
+  if (const absl::Status status = CheckRecordFiles(job.logging); !status.ok())
     return Refuse(machine, status);
   const auto logs = agent::LogFolder::Create(job.logging, job.rendezvous.job_id);
   if (!logs.ok()) return Refuse(machine, logs.status());

@@ -25,10 +25,11 @@ const rpc::SharedPart& Announcement::For(const v1::Node& node) const {
 }
 
 Announcement AnnounceVerdict(const std::optional<v1::Cause>& cause, const History& history,
-                             bool in_generation) {
+                             bool in_generation, const v1::Timesheet& timesheet) {
   v1::Directive brief;
   v1::Verdict& verdict = *brief.mutable_verdict();
   if (cause) *verdict.mutable_cause() = *cause;
+  *verdict.mutable_timesheet() = timesheet;
   v1::Directive full = brief;
   if (in_generation) (*verdict.add_history() = history.entries().back()).clear_hosts();
   full.mutable_verdict()->mutable_history()->Assign(history.entries().begin(),

@@ -30,7 +30,7 @@ class Announcement {
 
 // `cause` is unset on success. `in_generation` if the job ends with the last entry of `history`.
 Announcement AnnounceVerdict(const std::optional<v1::Cause>& cause, const History& history,
-                             bool in_generation);
+                             bool in_generation, const v1::Timesheet& timesheet);
 
 }  // namespace ptlaunch::coordinator
 

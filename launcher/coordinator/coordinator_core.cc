@@ -27,6 +27,7 @@ CoordinatorCore::CoordinatorCore(Config config) : job_(std::move(config)) { Take
 
 std::vector<Effect> CoordinatorCore::Handle(absl::Duration now, const Event& event) {
   clock_.Advance(now);
+  job_.run.NoteTime(UnixMillis());
   std::visit([this](const auto& alternative) { On(alternative); }, event);
   Advance();
   return std::exchange(effects_, {});
@@ -71,7 +72,7 @@ bool CoordinatorCore::Vouches(AgentId agent) const {
          (node->member_rank || !job_.has_workers() || job_.recovery);
 }
 
-v1::JobStatus CoordinatorCore::Status() const { return StatusOf(job_, now()); }
+v1::JobStatus CoordinatorCore::Status() const { return StatusOf(job_, now(), UnixMillis()); }
 
 void CoordinatorCore::On(const Tick&) {
   while (Node* node = job_.roster.FindExpired(now())) Expire(*node);
@@ -225,6 +226,7 @@ void CoordinatorCore::TakeReport(const v1::AgentState& state) {
   if (state.has_stop_cause()) StopOn(blame().ReportIfFirst(state.stop_cause()));
   if (state.has_failure()) StopOn(blame().Report(state.failure(), IdOf(state)));
   generation.TakeReport(now(), state);
+  generation.timekeeper().TakeReport(UnixMillis(), state);
   if (job_.survey) job_.survey->TakeAnswer(now(), state);
 }
 
@@ -460,6 +462,7 @@ void CoordinatorCore::BeginRecovery(const v1::Ticket& newest) {
 // The generation's first failure makes every member stop its workers.
 void CoordinatorCore::StopOn(Blame::Change change) {
   if (change != Blame::Change::kFirstCause) return;
+  job_.generation->timekeeper().NoteStop(UnixMillis());
   job_.roster.ExpireOverdue(now());
   job_.generation->watch().TakeNews(now(), blame());
   if (const auto time = SecondLook(job_, now() - job_.generation->began()))
@@ -536,6 +539,7 @@ void CoordinatorCore::RecordEnd(const std::optional<Cause>& cause, bool charged)
   entry.set_ended_ms(UnixMillis());
   if (cause) *entry.mutable_cause() = *cause;
   entry.set_charged(charged);
+  job_.generation->Account(UnixMillis(), entry);
   if (job_.checkpoints.are_used()) *entry.mutable_checkpoints() = job_.checkpoints.Summary();
   const std::vector<std::string>& hosts = job_.formation.seating().hosts();
   entry.mutable_hosts()->Assign(hosts.begin(), hosts.end());
@@ -552,8 +556,9 @@ void CoordinatorCore::Disband() {
 }
 
 void CoordinatorCore::Finish(const std::optional<Cause>& cause, bool dismiss_new_nodes) {
-  job_.outcome = {!cause, AnnounceVerdict(cause, job_.run.history(), job_.has_workers()),
-                  job_.herald(), job_.successors.in_doubt()};
+  const v1::Timesheet timesheet = job_.run.TimesheetAt(UnixMillis());
+  job_.outcome = {!cause, AnnounceVerdict(cause, job_.run.history(), job_.has_workers(), timesheet),
+                  job_.herald(), job_.successors.in_doubt(), timesheet};
   // A daemon that was still recovering may have learnt of the run from a left-over node alone. The
   // new nodes may then belong to the next run, which must not get this run's verdict.
   dismiss_new_nodes |= job_.recovery && !job_.embedded() && !job_.stop_requested;

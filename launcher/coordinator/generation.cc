@@ -111,4 +111,9 @@ v1::Generation Generation::Summary(absl::Duration now) const {
   return entry;
 }
 
+void Generation::Account(int64_t unix_millis, v1::Generation& entry) const {
+  entry.set_stopped_ms(timekeeper_.stopped_ms());
+  AccountFor(shared_, timekeeper_.SightingAt(unix_millis), entry);
+}
+
 }  // namespace ptlaunch::coordinator

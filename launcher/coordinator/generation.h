@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
 #include "launcher/coordinator/exchanges.h"
+#include "launcher/coordinator/timekeeper.h"
 #include "launcher/coordinator/training.h"
 #include "launcher/coordinator/watch.h"
 #include "lib/failure/blame.h"
@@ -53,6 +54,7 @@ class Generation {
   Watch& watch() { return watch_; }
   const Watch& watch() const { return watch_; }
   const Training& training() const { return training_; }
+  Timekeeper& timekeeper() { return timekeeper_; }
 
   void AddMember(const v1::AgentState& state, v1::Ticket ticket);
   const Member& member(AgentId id) const { return members_.at(id); }
@@ -88,6 +90,9 @@ class Generation {
   int present_count() const { return static_cast<int>(members_.size()); }
   // Its entry in the history, without the time and the cause of its end.
   v1::Generation Summary(absl::Duration now) const;
+  // Adds where the generation's time has gone. `entry` must have its end and cause, if there is
+  // one.
+  void Account(int64_t unix_millis, v1::Generation& entry) const;
 
  private:
   void MarkEnded(Member& member, const v1::AgentState& state);
@@ -109,6 +114,7 @@ class Generation {
   Blame blame_;
   Watch watch_;
   Training training_;
+  Timekeeper timekeeper_;
 };
 
 }  // namespace ptlaunch::coordinator

@@ -33,6 +33,7 @@ struct JobState {
     Announcement verdict;
     std::optional<AgentId> herald;
     bool in_doubt = false;
+    v1::Timesheet timesheet;
   };
 
   explicit JobState(Config given)

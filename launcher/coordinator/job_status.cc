@@ -59,7 +59,7 @@ bool MembersFirst(const v1::NodeStatus* a, const v1::NodeStatus* b) {
 
 }  // namespace
 
-v1::JobStatus StatusOf(const JobState& job, absl::Duration now) {
+v1::JobStatus StatusOf(const JobState& job, absl::Duration now, int64_t unix_millis) {
   v1::JobStatus status;
   *status.mutable_settings() = job.config.settings;
   status.set_phase(PhaseName(job));
@@ -75,6 +75,14 @@ v1::JobStatus StatusOf(const JobState& job, absl::Duration now) {
     v1::Generation& copy = *status.add_history() = entry;
     copy.clear_hosts();
     if (copy.has_cause()) copy.mutable_cause()->clear_evidence();
+  }
+  if (job.has_workers()) {
+    v1::Generation& current = *status.mutable_history()->rbegin();
+    job.generation->Account(unix_millis, current);
+    *status.mutable_timesheet() = current.timesheet();
+  } else {
+    *status.mutable_timesheet() =
+        job.outcome ? job.outcome->timesheet : job.run.TimesheetAt(unix_millis);
   }
   if (job.checkpoints.are_used()) *status.mutable_checkpoints() = job.checkpoints.Summary();
   *status.mutable_hosts() = job.ledger.content().records();

@@ -8,7 +8,7 @@
 namespace ptlaunch::coordinator {
 
 // What `ptlaunch status` shows.
-v1::JobStatus StatusOf(const JobState& job, absl::Duration now);
+v1::JobStatus StatusOf(const JobState& job, absl::Duration now, int64_t unix_millis);
 
 }  // namespace ptlaunch::coordinator
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/job/capabilities.h"
+#include "lib/job/timesheet.h"
 
 namespace ptlaunch::coordinator {
 
@@ -13,6 +14,13 @@ std::optional<RunOrder> RunRecord::OrderOf(const v1::AgentState& state) const {
   if (inherited_) return CompareRuns(*known, *last_started_);
   // No run can be later than one that began here, whatever another machine's clock said.
   return known->run_id() == last_started_->run_id() ? RunOrder::kSame : RunOrder::kEarlier;
+}
+
+v1::Timesheet RunRecord::TimesheetAt(int64_t unix_millis) const {
+  if (!history_.entries().empty()) return TimesheetAfter(history_.entries().back(), unix_millis);
+  v1::Timesheet sheet;
+  sheet.mutable_spent()->set_waiting_ms(unix_millis - began_ms_.value_or(unix_millis));
+  return sheet;
 }
 
 void RunRecord::NoteNumbers(const v1::AgentState& state) {
@@ -26,6 +34,7 @@ v1::Ticket RunRecord::NextTicket(int64_t unix_millis, int restarts_used) const {
   ticket.set_generation(next_generation_);
   ticket.set_restarts_used(restarts_used);
   ticket.set_started_ms(unix_millis);
+  *ticket.mutable_timesheet() = TimesheetAt(unix_millis);
   if (last_started_ && last_started_->run_id() != 0) {
     ticket.set_run_id(last_started_->run_id());
     ticket.set_run_started_ms(last_started_->run_started_ms());

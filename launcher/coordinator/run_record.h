@@ -27,7 +27,11 @@ class RunRecord {
   // Unset if the node has never been part of a run, or if this run has not begun.
   std::optional<RunOrder> OrderOf(const v1::AgentState& state) const;
   const History& history() const { return history_; }
+  // The run's totals at a time when no generation has workers.
+  v1::Timesheet TimesheetAt(int64_t unix_millis) const;
 
+  // The wait for the first generation counts from the first call.
+  void NoteTime(int64_t unix_millis) { began_ms_ = began_ms_.value_or(unix_millis); }
   // Keeps later generation numbers above all that the node has seen.
   void NoteNumbers(const v1::AgentState& state);
   // The fields of the next generation's tickets that do not depend on its members.
@@ -45,6 +49,7 @@ class RunRecord {
 
  private:
   uint64_t coordinator_id_;
+  std::optional<int64_t> began_ms_;
   // The run began under another coordinator.
   bool inherited_ = false;
   int64_t next_generation_ = 1;

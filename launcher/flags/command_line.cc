@@ -36,7 +36,7 @@ Examples:
   Inside sbatch or salloc, on every node of the allocation:
     ptlaunch --tp 2 train.py
   Over ssh, with fast restarts and a watch for hangs:
-    ptlaunch --hostfile hosts --max-restarts 3 --preload --hang-timeout 600 train.py
+    ptlaunch --hostfile hosts --max-restarts 3 --preload=auto --hang-timeout auto train.py
   See the groups of a layout before asking for the machines:
     ptlaunch plan --nnodes 4 --nproc-per-node 8 --tp 4 --pp 2
   Keep log files, and mark each console line with its host and rank:

@@ -21,6 +21,8 @@ constexpr auto kCommands = std::to_array<CommandInfo>({
     {kStacks, "stacks", "[HOST:PORT|SLURM_JOB_ID]", "Show where every rank's Python is"},
     {kDrain, "drain", "[HOST:PORT|SLURM_JOB_ID] NODE", "Take a host or a node rank out of a job"},
     {kStop, "stop", "[HOST:PORT|SLURM_JOB_ID]", "Stop a job on all its nodes"},
+    {kReport, "report", "FILE",
+     "Explain a --report or --history file: events, hosts and lost time"},
     {kCoordinator, "coordinator", "", "Serve many jobs, from outside their nodes"},
     {kCompletion, "completion", "bash|zsh|tcsh", "Print a shell completion script"},
     {kAlias, "alias", "FOLDER", "Put a link named torchrun in a folder"},

@@ -54,7 +54,9 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"seed", kOurs, "N", kLayout, "The base of the data and tensor seeds (default 1024)"},
     {"config", kOurs, "FILE", kLayout,
      "Flags from YAML or JSON, or the layout from a DeepSpeed or ColossalAI config"},
-    {"json", kTypedOnly, "", kOutput, "Print JSON", 0, For(kPlan, kStatus, kStacks)},
+    {"json", kTypedOnly, "", kOutput, "Print JSON", 0, For(kPlan, kStatus, kStacks, kReport)},
+    {"html", kTypedOnly, "FILE", kOutput, "Write one page with a timeline to this file", 0,
+     For(kReport)},
     {"svg", kTypedOnly, "FILE", kOutput, "Draw the layout in this file", 0, For(kPlan)},
     {"watch", kTypedOnly, "", kOutput, "Refresh every second", 0, For(kStatus)},
 
@@ -95,8 +97,9 @@ constexpr auto kFlags = std::to_array<Flag>({
 
     {"module", kTorchrun, "", kProgram, "SCRIPT is a module, as for python -m", 'm'},
     {"no-python", kTorchrun, "", kProgram, "SCRIPT is a program to run directly"},
-    {"preload", kOurs, "[=LIST]", kProgram,
-     "Import torch and these modules once, and fork the workers from there"},
+    {"preload", kOurs, "[=auto|LIST]", kProgram,
+     "Import torch and these modules once, and fork the workers from there. auto: learn the "
+     "modules from the job"},
     {"stdin", kOurs, "RANK|all|none", kProgram,
      "Who reads standard input (default: all from a terminal, else rank 0)"},
 
@@ -116,6 +119,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"on-event", kOurs, "COMMAND", kFailure,
      "Run once for the job at each restart, eviction and end, with the event as JSON on stdin"},
     {"report", kOurs, "FILE", kFailure, "Write the result and each generation's history as JSON"},
+    {"history", kOurs, "FILE", kFailure,
+     "Append the job's events as JSON Lines, as they happen and across requeues"},
     {"shutdown-timeout", kTorchrun, "SECONDS", kFailure,
      "Time between asking workers to stop and killing them (default 30)"},
     {"signals-to-handle", kTorchrun, "LIST", kFailure,
@@ -149,8 +154,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"tee", kTorchrun, "STREAMS", kOutput, "Write to files and, with a prefix, to the console",
      't'},
     {"log-prefix", kOurs, "TEMPLATE", kOutput,
-     "Prefix every console line. Takes ${rank}, ${local_rank}, ${node_rank}, ${hostname} and "
-     "${role_name}"},
+     "Prefix every console line. Takes ${rank}, ${local_rank}, ${node_rank}, ${hostname}, "
+     "${role_name} and ${time}"},
     {"log-line-prefix-template", kNewerTorchrun, "TEMPLATE", kOutput,
      "The prefix of teed lines alone, with the same names as --log-prefix"},
     {"local-ranks-filter", kTorchrun, "LIST", kOutput,

@@ -28,6 +28,7 @@ enum class Command : uint8_t {
   kStop,
   kCompletion,
   kAlias,
+  kReport,
   kRemote
 };
 

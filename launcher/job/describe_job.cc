@@ -34,7 +34,7 @@ Program DescribeProgram(FlagReader& flags, const std::vector<std::string>& words
   const bool module = flags.Switch("module") && !run_path;
   const bool no_python = flags.Switch("no-python") && !run_path;
   if (module && no_python) flags.Fail("--module needs Python, so it cannot go with --no-python");
-  Program program;
+  Program program{.is_python = !no_python};
   if (!no_python) program.arguments = {machine.python, "-u"};
   if (module) program.arguments.emplace_back("-m");
   if (!no_python && !module) program.script = words.front();
@@ -47,6 +47,7 @@ Program DescribeProgram(FlagReader& flags, const std::vector<std::string>& words
   if (!is_switch)
     program.preload = absl::StrSplit(absl::StrReplaceAll(flags.Text("preload"), {{" ", ""}}), ',',
                                      absl::SkipEmpty());
+  program.learns_imports = std::erase(*program.preload, "auto") > 0;
   return program;
 }
 

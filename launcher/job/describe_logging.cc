@@ -80,6 +80,7 @@ Logging DescribeLogging(FlagReader& flags, const Machine& machine) {
       .always_prefix = flags.Has("log-prefix"),
       .error_file = machine.Variable("TORCHELASTIC_ERROR_FILE"),
       .report_file = flags.Text("report"),
+      .history_file = flags.Text("history"),
       .termination_log = machine.termination_log,
       .is_merged = (machine.arrangement.remote || machine.arrangement.in_slurm_step) &&
                    machine.arrangement.is_host && !flags.Has("coordinator"),

@@ -37,7 +37,9 @@ agent::Config MakeAgentConfig(const Job& job, const Fd& standby, bool watches_de
                        .device_names = job.device_names,
                        .care = job.care,
                        .watches_devices = watches_devices,
-                       .is_closed = rendezvous.total_nodes > 0};
+                       .is_closed = rendezvous.total_nodes > 0,
+                       .keeps_history = !job.logging.history_file.empty(),
+                       .epoch = MonotonicEpoch()};
   config.settings.set_job_id(rendezvous.job_id);
   config.settings.set_min_nodes(rendezvous.min_nodes);
   config.settings.set_max_nodes(rendezvous.max_nodes);
@@ -56,10 +58,11 @@ agent::Config MakeAgentConfig(const Job& job, const Fd& standby, bool watches_de
   if (job.locality.list_position) config.node.set_list_position(*job.locality.list_position);
   config.node.set_switch_label(job.locality.switch_label);
   config.node.set_nvlink_domain(job.locality.nvlink_domain);
-  config.node.set_wants_history(!job.logging.report_file.empty());
+  config.node.set_wants_history(!job.logging.report_file.empty() || config.keeps_history);
   config.node.set_capabilities(kCapabilities);
   if (standby) config.node.set_standby_port(LocalEnd(standby.get()).port);
-  config.node.set_takes_duty(!job.care.on_event.empty() || job.in_slurm_step);
+  config.node.set_takes_duty(!job.care.on_event.empty() || config.keeps_history ||
+                             job.in_slurm_step);
   config.node.set_slurm_node(job.slurm_node);
   return config;
 }

@@ -36,6 +36,7 @@ std::string RenderJson(Jobs jobs) {
                     {"checkpoints", ToJson(job.has_checkpoints() ? &job.checkpoints() : nullptr)},
                     {"generations", std::move(generations)}});
     AddTraining(job.has_pace() ? &job.pace() : nullptr, job.stragglers(), list.back());
+    AddTime(job.has_timesheet() ? &job.timesheet() : nullptr, list.back());
   }
   return Dump({{"version", 1}, {"jobs", std::move(list)}});
 }

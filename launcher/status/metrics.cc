@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "launcher/status/views.h"
+#include "lib/job/timesheet.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::control {
@@ -106,6 +107,17 @@ std::string RenderMetrics(Jobs runs) {
   for (const JobStatus& job : jobs) {
     if (job.has_checkpoints())
       sample(job, "", static_cast<double>(job.checkpoints().waited_ms()) / 1000);
+  }
+  begin("time_seconds", "Where the job's time has gone. The parts add up to the wall time.");
+  for (const JobStatus& job : jobs) {
+    if (!job.has_timesheet()) continue;
+    for (const TimePart& part : TimeParts())
+      sample(job, Label("part", part.name),
+             static_cast<double>(part.Of(job.timesheet().spent())) / 1000);
+  }
+  begin("goodput", "The share of the wall time that has gone into new steps.");
+  for (const JobStatus& job : jobs) {
+    if (const auto goodput = GoodputOf(job.timesheet())) sample(job, "", *goodput);
   }
   gauge("stragglers", "Ranks that reach collectives late at each step, up to 16.",
         &JobStatus::stragglers_size);

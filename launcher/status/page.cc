@@ -3,10 +3,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "launcher/status/time_bar.h"
 #include "launcher/status/views.h"
 #include "lib/job/layout_message.h"
+#include "lib/job/timesheet.h"
 #include "lib/text/text.h"
 #include "lib/topology/layout.h"
 
@@ -35,15 +36,10 @@ th { color: #566070; font-weight: 500 } td:nth-child(2) { white-space: nowrap }
 </style>
 )";
 
-std::string Text(std::string_view text) {
-  return absl::StrReplaceAll(
-      Printable(text),
-      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
-}
-
 void AppendCard(std::string& out, const v1::NodeStatus& node, const topology::Group* tp) {
-  absl::StrAppend(&out, "<div class='card ", Text(node.state()), "'>", Text(node.hostname()),
-                  " &middot; ", Text(node.state()), "<div class=grid>");
+  absl::StrAppend(&out, "<div class='card ", HtmlText(node.state()), "'>",
+                  HtmlText(node.hostname()), " &middot; ", HtmlText(node.state()),
+                  "<div class=grid>");
   for (int rank = node.base_rank(); node.has_node_rank() && rank < node.base_rank() + node.nproc();
        ++rank) {
     const int group = tp == nullptr || tp->size() == 1 ? 0 : tp->Index(rank);
@@ -59,7 +55,7 @@ void AppendNodes(std::string& out, const v1::JobStatus& job, const topology::Gro
   const bool cards = job.nodes_size() <= kMostCards && job.world_size() <= kMostRanks;
   out += "<h2>Nodes</h2><p>";
   for (const auto& [state, count] : counts)
-    absl::StrAppend(&out, "<span class='key ", Text(state), "'>", count, " ", Text(state),
+    absl::StrAppend(&out, "<span class='key ", HtmlText(state), "'>", count, " ", HtmlText(state),
                     "</span>");
   absl::StrAppend(
       &out, cards && tp != nullptr && tp->size() > 1 ? "Ranks of one colour form a tp group." : "",
@@ -68,8 +64,8 @@ void AppendNodes(std::string& out, const v1::JobStatus& job, const topology::Gro
     if (cards) {
       AppendCard(out, node, tp);
     } else {
-      absl::StrAppend(&out, "<i class='", Text(node.state()), "' title='", Text(node.hostname()),
-                      ": ranks ", RankRange(node), "'></i>");
+      absl::StrAppend(&out, "<i class='", HtmlText(node.state()), "' title='",
+                      HtmlText(node.hostname()), ": ranks ", RankRange(node), "'></i>");
     }
   }
   out += "</div>";
@@ -80,8 +76,8 @@ void AppendNodes(std::string& out, const v1::JobStatus& job, const topology::Gro
   if (odd.empty()) return;
   out += "<p><table><tr><th>Host<th>Ranks<th>State";
   for (const v1::NodeStatus& node : odd | std::views::take(kMostListed))
-    absl::StrAppend(&out, "<tr><td>", Text(node.hostname()), "<td>", RankRange(node), "<td>",
-                    Text(node.state()));
+    absl::StrAppend(&out, "<tr><td>", HtmlText(node.hostname()), "<td>", RankRange(node), "<td>",
+                    HtmlText(node.state()));
   out += "</table>";
 }
 
@@ -91,12 +87,13 @@ void AppendTraining(std::string& out, const v1::JobStatus& job) {
   if (job.has_pace()) absl::StrAppend(&out, "<p>", DescribePace(job.pace()), "</p>");
   out += "<table>";
   if (job.has_checkpoints())
-    absl::StrAppend(&out, "<tr><th>Checkpoints<td>", Text(DescribeCheckpoints(job.checkpoints())));
+    absl::StrAppend(&out, "<tr><th>Checkpoints<td>",
+                    HtmlText(DescribeCheckpoints(job.checkpoints())));
   for (const v1::Number& number : job.pace().numbers())
-    absl::StrAppend(&out, "<tr><th>", Text(number.name()), "<td>", number.value());
+    absl::StrAppend(&out, "<tr><th>", HtmlText(number.name()), "<td>", number.value());
   for (const v1::Straggler& straggler : job.stragglers()) {
     absl::StrAppend(&out, "<tr><th>Straggler<td>rank ", straggler.rank(), " (",
-                    Text(straggler.hostname()), ") is ", DescribeLag(straggler));
+                    HtmlText(straggler.hostname()), ") is ", DescribeLag(straggler));
   }
   out += "</table>";
 }
@@ -129,13 +126,13 @@ void AppendHistory(std::string& out, const v1::JobStatus& job) {
                     : generation.charged()  ? "failed"
                                             : "leaving",
                     " style='flex:", seconds(generation) + 1, "' title='",
-                    Text(Outcome(generation)), "'>", generation.generation(), "</span>");
+                    HtmlText(Outcome(generation)), "'>", generation.generation(), "</span>");
   }
   out += "</div><table><tr><th>Generation<th>Started<th>Lasted<th>Ranks<th>Outcome";
   for (const v1::Generation& generation : job.history() | std::views::reverse) {
     absl::StrAppend(&out, "<tr><td>", generation.generation(), "<td>", StartTime(generation),
                     "<td>", absl::FormatDuration(absl::Seconds(seconds(generation))), "<td>",
-                    generation.world_size(), "<td>", Text(Outcome(generation)));
+                    generation.world_size(), "<td>", HtmlText(Outcome(generation)));
   }
   out += "</table>";
 }
@@ -143,16 +140,20 @@ void AppendHistory(std::string& out, const v1::JobStatus& job) {
 }  // namespace
 
 std::string RenderPage(Jobs jobs) {
-  std::string out(kHead);
+  std::string out = absl::StrCat(kHead, kTimeBarStyle);
   if (jobs.empty()) out += "<h1>No jobs</h1>";
   for (const v1::JobStatus& job : jobs) {
-    absl::StrAppend(&out, "<h1>Job ", Text(job.settings().job_id()), "</h1><p>",
-                    Text(Headline(job)));
+    absl::StrAppend(&out, "<h1>Job ", HtmlText(job.settings().job_id()), "</h1><p>",
+                    HtmlText(Headline(job)));
     if (!job.waiting_for().empty())
-      absl::StrAppend(&out, "<br>Waiting for ", Text(job.waiting_for()));
+      absl::StrAppend(&out, "<br>Waiting for ", HtmlText(job.waiting_for()));
     const auto layout = topology::Layout::Create(FromMessage(job.settings().layout()),
                                                  job.world_size(), job.mics_intra_size());
     AppendTraining(out, job);
+    if (job.has_timesheet()) {
+      absl::StrAppend(&out, "<h2>Time</h2><p>", HtmlText(DescribeGoodput(job.timesheet())), "</p>",
+                      RenderTimeBar(job.timesheet().spent()));
+    }
     AppendNodes(out, job, layout ? layout->Find("tp") : nullptr);
     if (layout) AppendGroups(out, *layout);
     if (!job.history().empty()) AppendHistory(out, job);

@@ -6,6 +6,7 @@
 #include "absl/time/time.h"
 #include "launcher/status/views.h"
 #include "lib/job/checkpoint_text.h"
+#include "lib/job/timesheet.h"
 #include "lib/text/text.h"
 
 namespace ptlaunch::control {
@@ -41,6 +42,15 @@ void AppendTraining(std::string& out, const v1::JobStatus& job) {
     absl::StrAppend(&out, "  ", DescribePace(job.pace()));
     for (const v1::Number& number : job.pace().numbers())
       absl::StrAppend(&out, ", ", Printable(number.name()), " ", number.value());
+    out += "\n";
+  }
+  if (job.timesheet().shows_steps()) {
+    absl::StrAppend(&out, "  ", DescribeGoodput(job.timesheet()), "\n  time:");
+    for (const TimePart& part : TimeParts()) {
+      if (const int64_t millis = part.Of(job.timesheet().spent()); millis >= 50)
+        absl::StrAppend(&out, out.ends_with(':') ? " " : ", ", part.name, " ",
+                        DescribeMillis(millis));
+    }
     out += "\n";
   }
   if (job.has_checkpoints())

@@ -83,4 +83,10 @@ bool IsFree(const Cause& cause) {
          cause.kind() == Cause::NODE_EVICTED || cause.kind() == Cause::HOSTS_CHECKED;
 }
 
+std::string_view OutcomeFor(Cause::Kind kind) {
+  if (kind == Cause::NODE_SIGNALLED || kind == Cause::NODE_DRAINED || kind == Cause::STOP_REQUESTED)
+    return "cancelled";
+  return IsFree(MakeCause(kind, "")) ? "reformed" : "failed";
+}
+
 }  // namespace ptlaunch

@@ -51,6 +51,10 @@ v1::Cause NodeEvicted(std::string_view hostname, std::string_view reason);
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);
 
+// What to call a generation that ended for this kind of cause: "cancelled" if a user or a scheduler
+// stopped the workers, "reformed" if the job itself changed its nodes or its set-up, or "failed".
+std::string_view OutcomeFor(v1::Cause::Kind kind);
+
 }  // namespace ptlaunch
 
 #endif  // PTLAUNCH_LIB_FAILURE_CAUSE_H_

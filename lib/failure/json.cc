@@ -5,9 +5,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/time/time.h"
+#include "lib/failure/cause.h"
 #include "lib/failure/diagnosis.h"
 #include "lib/failure/rank_ranges.h"
 #include "lib/job/checkpoint_text.h"
+#include "lib/job/timesheet.h"
 
 namespace ptlaunch {
 namespace {
@@ -15,10 +17,16 @@ namespace {
 Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 Json OrNull(int64_t number) { return number == 0 ? Json() : Json(number); }
 
-Json Time(int64_t millis) {
-  return millis == 0 ? Json()
-                     : Json(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromUnixMillis(millis),
-                                             absl::UTCTimeZone()));
+Json AsSeconds(int64_t millis) { return static_cast<double>(millis) / 1000; }
+
+Json ToJson(const v1::StepMark& mark) {
+  return {{"step", mark.step()}, {"time", TimeAsJson(mark.time_ms())}};
+}
+
+// A generation without a cause has not succeeded unless it has ended.
+std::string_view OutcomeOf(const v1::Generation& generation) {
+  if (!generation.has_cause()) return generation.ended_ms() == 0 ? "unfinished" : "succeeded";
+  return OutcomeFor(generation.cause().kind());
 }
 
 // JSON has no numbers for these, and null would hide that a loss has diverged.
@@ -52,6 +60,25 @@ Json ToJson(const v1::GroupPosition& group) {
 }
 
 }  // namespace
+
+Json TimeAsJson(int64_t unix_millis) {
+  if (unix_millis == 0) return {};
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromUnixMillis(unix_millis),
+                          absl::UTCTimeZone());
+}
+
+Json ToJson(const v1::TimeSpent& spent) {
+  Json json = {{"wall", AsSeconds(WallOf(spent))}};
+  for (const TimePart& part : TimeParts()) json[part.name] = AsSeconds(part.Of(spent));
+  return json;
+}
+
+void AddTime(const v1::Timesheet* sheet, Json& json) {
+  const std::optional<double> goodput = sheet != nullptr ? GoodputOf(*sheet) : std::nullopt;
+  json["time"] = sheet != nullptr ? ToJson(sheet->spent()) : Json();
+  json["goodput"] = goodput ? Json(*goodput) : Json();
+  json["redoing_is_known"] = goodput ? Json(!sheet->may_hide_redoing()) : Json();
+}
 
 Json ToJson(const v1::Cause& cause) {
   const v1::Evidence& evidence = cause.evidence();
@@ -100,12 +127,22 @@ Json ToJson(const v1::Generation& generation) {
       {"generation", generation.generation()},
       {"nodes", generation.node_count()},
       {"world_size", generation.world_size()},
-      {"started", Time(generation.started_ms())},
-      {"ended", Time(generation.ended_ms())},
+      {"started", TimeAsJson(generation.started_ms())},
+      {"ended", TimeAsJson(generation.ended_ms())},
+      {"stopped", TimeAsJson(generation.stopped_ms())},
+      {"outcome", OutcomeOf(generation)},
       {"cause", generation.has_cause() ? ToJson(generation.cause()) : Json()},
       {"cost_a_restart", generation.charged()},
       {"failed_ranks", generation.failed_ranks()},
       {"stopped_ranks", generation.stopped_ranks()},
+      {"first_step", generation.has_first_step() ? ToJson(generation.first_step()) : Json()},
+      {"last_step", generation.has_last_step() ? ToJson(generation.last_step()) : Json()},
+      {"steps_numbered",
+       generation.numbering() == v1::UNNUMBERED
+           ? Json()
+           : Json(absl::AsciiStrToLower(v1::Numbering_Name(generation.numbering())))},
+      {"saves", generation.saves()},
+      {"time", generation.has_spent() ? ToJson(generation.spent()) : Json()},
   };
   json["hosts"] = generation.hosts().empty() ? Json() : Json::array();
   for (const std::string& host : generation.hosts()) json["hosts"].push_back(OrNull(host));
@@ -121,7 +158,7 @@ Json ToJson(const v1::CheckpointSummary* summary) {
           {"disk_step", summary->has_disk_step() ? Json(summary->disk_step()) : Json()},
           {"restored_step", restored ? Json(summary->restore().checkpoint().step()) : Json()},
           {"restored_from", restored ? Json(SourceOf(summary->restore())) : Json()},
-          {"waited", static_cast<double>(summary->waited_ms()) / 1000}};
+          {"waited", AsSeconds(summary->waited_ms())}};
 }
 
 Json ToJson(const google::protobuf::RepeatedPtrField<v1::HostRecord>& records) {
@@ -145,7 +182,7 @@ std::string FormatEvent(const JobEvent& event, const std::string& job_id, int64_
       {"event", event.kind == kRestart    ? "restart"
                 : event.kind == kEviction ? "eviction"
                                           : "end"},
-      {"time", Time(unix_millis)},
+      {"time", TimeAsJson(unix_millis)},
       {"job_id", job_id},
       {"summary", event.summary},
       {"generation", OrNull(event.generation)},
@@ -160,7 +197,7 @@ std::string FormatEvent(const JobEvent& event, const std::string& job_id, int64_
       {"cause", event.cause ? ToJson(cause) : Json()},
       {"hosts", ToJson(event.ledger.records())},
   };
-  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+  return DumpLine(json);
 }
 
 void AddTraining(const v1::Pace* pace,
@@ -176,6 +213,10 @@ void AddTraining(const v1::Pace* pace,
     json["stragglers"].push_back(
         {{"rank", straggler.rank()}, {"host", straggler.hostname()}, {"lag", straggler.lag()}});
   }
+}
+
+std::string DumpLine(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
 }
 
 std::string Dump(const Json& json) {

@@ -22,11 +22,19 @@ std::string FormatEvent(const JobEvent& event, const std::string& job_id, int64_
 void AddTraining(const v1::Pace* pace,
                  const google::protobuf::RepeatedPtrField<v1::Straggler>& stragglers, Json& json);
 
+// Adds the keys `time`, `goodput` and `redoing_is_known`, which are null without a timesheet.
+void AddTime(const v1::Timesheet* sheet, Json& json);
+// In seconds.
+Json ToJson(const v1::TimeSpent& spent);
+// Null for 0.
+Json TimeAsJson(int64_t unix_millis);
+
 // Null for a job that has not used checkpoints.
 Json ToJson(const v1::CheckpointSummary* summary);
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string Dump(const Json& json);
+std::string DumpLine(const Json& json);
 
 }  // namespace ptlaunch
 

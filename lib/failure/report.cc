@@ -70,6 +70,10 @@ std::string DescribeEvidence(const Cause& cause) {
   return text;
 }
 
+std::string When(int64_t unix_millis) {
+  return unix_millis == 0 ? "" : absl::StrCat(" [", LocalTime(unix_millis), "]");
+}
+
 std::string Who(int rank, int local_rank, int pid, std::string_view hostname,
                 std::string_view device) {
   return absl::StrCat("rank ", rank, " (", hostname, device.empty() ? "" : ", ", device,
@@ -117,12 +121,13 @@ std::string DescribeCause(const Cause& cause) {
   return Printable(cause.summary()) + DescribeEvidence(cause);
 }
 
-std::string DescribeRestart(const v1::Generation& ended, int max_restarts) {
+std::string DescribeRestart(const v1::Generation& ended, int max_restarts, int64_t unix_millis) {
   return absl::StrCat("restarting the job (",
                       ended.charged()
                           ? absl::StrCat("restart ", ended.restarts_used(), " of ", max_restarts)
                           : "not counted as a restart",
-                      "): ", DescribeCause(ended.cause()));
+                      "): ", Printable(ended.cause().summary()), When(unix_millis),
+                      DescribeEvidence(ended.cause()));
 }
 
 std::string DescribeHosts(const v1::Ledger& ledger) {
@@ -154,10 +159,11 @@ std::string DescribeHosts(const v1::Ledger& ledger) {
   return Printable(text);
 }
 
-std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
+std::string DescribeEnd(const Cause& cause, const v1::Generation& last, int64_t unix_millis) {
   std::string text = Printable(cause.summary());
   switch (cause.kind()) {
     case Cause::RENDEZVOUS_TIMED_OUT:
+      return text + When(unix_millis);
     case Cause::JOIN_REFUSED:
     case Cause::BAD_SETUP:
       return text;
@@ -184,7 +190,7 @@ std::string DescribeEnd(const Cause& cause, const v1::Generation& last) {
     absl::StrAppend(&text, "; ", Count(stopped_ranks, culprit_failed ? "other rank" : "rank"),
                     stopped_ranks == 1 ? " was stopped" : " were stopped");
   }
-  return text + DescribeEvidence(cause);
+  return text + When(unix_millis) + DescribeEvidence(cause);
 }
 
 }  // namespace ptlaunch

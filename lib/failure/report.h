@@ -32,10 +32,12 @@ v1::Cause CauseOfRaising(const std::string& traceback, int rank, int local_rank,
 // What happened, with the evidence.
 std::string DescribeCause(const v1::Cause& cause);
 
-std::string DescribeRestart(const v1::Generation& ended, int max_restarts);
+// In this function and in DescribeEnd(), `unix_millis` is the time to show, or 0 to show none.
+std::string DescribeRestart(const v1::Generation& ended, int max_restarts, int64_t unix_millis = 0);
 // The failures by host, and the option that leaves the evicted hosts out of the next submission.
 std::string DescribeHosts(const v1::Ledger& ledger);
-std::string DescribeEnd(const v1::Cause& cause, const v1::Generation& last);
+std::string DescribeEnd(const v1::Cause& cause, const v1::Generation& last,
+                        int64_t unix_millis = 0);
 
 }  // namespace ptlaunch
 

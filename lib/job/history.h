@@ -38,9 +38,19 @@ struct Ending {
   std::string message;
   std::vector<v1::Generation> history;
   v1::Ledger ledger;
+  // Unset under a coordinator of the first release, and where the agent has died.
+  std::optional<v1::Timesheet> timesheet;
   // The job may go on without this node, so the cause is the node's own and not the job's.
   bool may_go_on = false;
+  // The node was a member, and in contact with the coordinator, when a signal made it leave. So its
+  // news is fresher than that of any node that has left before it.
+  bool is_fresh = false;
 };
+
+// A coordinator of the first release gives only the time of the generation's end.
+inline int64_t FailureTime(const v1::Generation& ended) {
+  return ended.stopped_ms() != 0 ? ended.stopped_ms() : ended.ended_ms();
+}
 
 inline v1::Generation StartOf(const v1::Ticket& ticket) {
   v1::Generation entry;
@@ -49,6 +59,7 @@ inline v1::Generation StartOf(const v1::Ticket& ticket) {
   entry.set_world_size(ticket.world_size());
   entry.set_started_ms(ticket.started_ms());
   entry.set_restarts_used(ticket.restarts_used());
+  if (ticket.has_timesheet()) *entry.mutable_timesheet() = ticket.timesheet();
   return entry;
 }
 

@@ -70,10 +70,14 @@ struct Program {
   std::vector<std::string> arguments;
   // The file that the first argument names.
   std::string path;
+  // False under --no-python.
+  bool is_python = false;
   // The Python script, if the job runs one from a file.
   std::string script;
   // Under --preload, the modules to import besides the usual ones.
   std::optional<std::vector<std::string>> preload;
+  // --preload=auto.
+  bool learns_imports = false;
 };
 
 enum class Stream : uint8_t { kStdout = 1, kStderr = 2 };
@@ -108,6 +112,7 @@ struct Logging {
   // Where the launcher records the job's first cause, as a worker with @record would.
   std::string error_file;
   std::string report_file;
+  std::string history_file;
   // Kubernetes shows this file in the pod's status.
   std::string termination_log;
   // The nodes' outputs are merged, and the node that hosts the coordinator prints what all nodes

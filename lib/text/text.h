@@ -39,6 +39,12 @@ inline constexpr int kMostRunsListed = 8;
 // "30 s", "0.5 s".
 std::string InSeconds(absl::Duration duration);
 
+// "2031-05-04 13:20:07 CEST", in this machine's time zone.
+std::string LocalTime(int64_t unix_millis);
+
+// Printable text that is safe in an HTML element, and in a quoted attribute.
+std::string HtmlText(std::string_view text);
+
 }  // namespace ptlaunch
 
 #endif  // PTLAUNCH_LIB_TEXT_TEXT_H_

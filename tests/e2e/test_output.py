@@ -1,11 +1,15 @@
 import contextlib
 import fcntl
+import glob
 import os
 import pty
+import re
 import socket
 import struct
 import subprocess
 import termios
+import time
+from datetime import datetime
 
 import pytest
 
@@ -161,3 +165,27 @@ def test_a_stalled_reader_does_not_cost_a_stopped_job_its_log_files(launch, tmp_
     job.process.terminate()
     job.expect(143).process.stdout.close()
     assert next(tmp_path.glob("logs/*/attempt_0/0/stdout.log")).read_text().endswith("saved\n")
+
+
+def test_the_time_in_a_prefix_is_that_of_each_line(launch, tmp_path):
+    worker = sh("echo a; until [ -e go ]; do sleep 0.02; done; sleep 0.02; echo b")
+    before = time.time()
+    job = launch("--log-prefix", "${time} $$time ${rank}| ", *worker, env={"TZ": "Asia/Tokyo"})
+    job.wait_for_out("| a")
+    between = time.time()
+    (tmp_path / "go").touch()
+    rows = re.findall(r"^(\S+ \S+) \$time 0\| [ab]$", job.expect().out, re.M)
+    first, second = (datetime.fromisoformat(row + "+09:00").timestamp() for row in rows)
+    assert before < first <= between < second <= time.time()
+
+
+def test_a_log_can_be_found_by_host_and_global_rank(launch, port, tmp_path):
+    worker = sh("echo out $RANK $PTLAUNCH_GENERATION; echo err $RANK >&2")
+    flags = ["--nproc-per-node", 2, "--log-dir", "logs", "--redirects", 3, *worker]
+    for node in [launch(*static(port, 2, rank), *flags) for rank in range(2)]:
+        node.expect()
+    (tmp_path / "logs").rename(tmp_path / "moved")
+    (out,) = tmp_path.glob(f"moved/*/ranks/rank3.{socket.gethostname()}.generation1.out")
+    assert out.read_text() == "out 3 1\n"
+    assert out.with_suffix(".err").read_text() == "err 3\n"
+    assert len(glob.glob(f"{tmp_path}/moved/**/*.log", recursive=True)) == 8

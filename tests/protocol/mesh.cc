@@ -104,6 +104,7 @@ void Mesh::CarryOut(Machine& machine, const agent::Effect& effect) {
           [&](const agent::StopWorkers&) { machine.workers->Stop(); },
           [&](const agent::KillWorkers&) { machine.workers->Kill(); },
           [](agent::CheckHealth) {},
+          [](const HistoryEntry&) {},
           [&](const JobEvent& event) {
             evictions_ += event.kind == JobEvent::Kind::kEviction ? 1 : 0;
           },

@@ -37,6 +37,7 @@ std::string Describe(const agent::Effect& effect) {
           [](const agent::KillWorkers&) { return std::string("kill"); },
           [](const agent::CollectStacks& ask) { return absl::StrCat("stacks ", ask.survey); },
           [](agent::CheckHealth check) { return absl::StrCat("check ", check); },
+          [](const HistoryEntry&) { return std::string("history"); },
           [](const JobEvent& event) { return "event " + event.summary; },
           [](const agent::Say& say) { return absl::StrCat("say ", say.scope, " ", say.text); },
           [](const agent::Exit& exit) {

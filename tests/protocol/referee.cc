@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "lib/job/timesheet.h"
 
 namespace ptlaunch::sim {
 namespace {
@@ -101,6 +102,9 @@ void Referee::CheckTicket(uint64_t id, const v1::Ticket& ticket) {
   Generation& generation = entry->second;
   if (is_new) {
     CheckNoOlderWorkers(ticket);
+    const int64_t origin = ticket.started_ms() - WallOf(ticket.timesheet().spent());
+    Require(time_origins_.try_emplace(ticket.run_id(), origin).first->second == origin,
+            "a run's timesheet has lost or gained time");
     newest_heard_of_[ticket.run_id()] = ticket;
     if (ticket.run_started_ms() >= live_.run_started_ms()) live_ = ticket;
   }

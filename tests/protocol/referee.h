@@ -101,6 +101,8 @@ class Referee {
   std::string violation_;
   std::map<uint64_t, Node> nodes_;
   std::map<GenerationKey, Generation> generations_;
+  // By run, the moment from which its timesheet counts.
+  std::map<uint64_t, int64_t> time_origins_;
   // The latest generation of the latest run.
   v1::Ticket live_;
   int faults_ = 0;

@@ -109,6 +109,7 @@ void World::CarryOut(Node& node, const agent::Effect& effect) {
                  [&](const agent::KillWorkers&) { node.workers->Kill(); },
                  [](agent::CheckHealth) {},
                  [](const JobEvent&) {},
+                 [](const HistoryEntry&) {},
                  [&](const agent::Say& say) {
                    timeline_.Note(absl::StrCat(node.facts.hostname(), ": ", say.text));
                  },

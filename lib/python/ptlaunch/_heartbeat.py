@@ -60,7 +60,7 @@ def _complain(name: str) -> None:
 
 def _deliver(step: int | None, numbers: Mapping[str, float]) -> None:
     global _next_plain_heartbeat
-    observer = _observer()
+    observer = step_clock()
     if observer and observer.heartbeat(step, numbers):
         return
     if time.monotonic() >= _next_plain_heartbeat:
@@ -73,7 +73,7 @@ def _deliver(step: int | None, numbers: Mapping[str, float]) -> None:
 
 
 @functools.cache
-def _observer() -> Any:
+def step_clock() -> Any:
     """The launcher puts the observer into the worker, unless a wrapper replaces PYTHONPATH."""
     try:
         return importlib.import_module("ptlaunch_observer.steps")

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ._checkpoint import link, stateful
+from ._checkpoint import clock, link, stateful
 from ._checkpoint.describe import Description
 from ._checkpoint.load import Loader
 from ._checkpoint.load_tensors import TensorLoader
@@ -38,11 +38,12 @@ def save(step: int, state: Any) -> None:
     step = operator.index(step)
     if not 0 <= step < 2**63:
         raise Error(f"the step must be a number from 0 on, and not {step}")
-    with link.connection() as launcher, torch.no_grad():
+    with clock.saving(step), link.connection() as launcher, torch.no_grad():
         description = Description()
         tree = {
             "state": description.add(state, "", is_root=True),
             "random": description.add(stateful.global_states(description.gpu), "ptlaunch.random"),
+            "optimizer_steps": clock.optimizer_steps(),
         }
         layout = Layout(tree, description.tensors, launcher.header_size)
         launcher.header_size = layout.header_size
@@ -61,6 +62,7 @@ def restore(state: Any, *, random_state: bool = True, to_cpu: bool = False) -> i
     """
     with link.connection() as launcher, torch.no_grad(), launcher.open() as opened:
         if opened is None:
+            clock.set_optimizer_steps(0)
             return None
         tensors = TensorLoader(opened, launcher, to_cpu)
         loader, tree = Loader(tensors), tensors.own.tree
@@ -69,10 +71,11 @@ def restore(state: Any, *, random_state: bool = True, to_cpu: bool = False) -> i
         load_state()
         if random_state:
             stateful.set_global_states(load_random(), tensors.gpu)
+        clock.set_optimizer_steps(tree.get("optimizer_steps"))
         return opened.step
 
 
 def wait() -> None:
     """Returns when the last save is on its replicas, and on disk if the job has a folder."""
-    with link.connection() as launcher:
+    with clock.saving(None), link.connection() as launcher:
         launcher.wait()

@@ -21,7 +21,7 @@ _MFD_CLOEXEC = 1
 
 
 # The slots.
-OPTIMIZER_STEP, HEARTBEAT, SIGNS, ARRIVALS, RECORDS = range(1, 6)
+OPTIMIZER_STEP, HEARTBEAT, SIGNS, ARRIVALS, RECORDS, SAVE, IMPORTS = range(1, 8)
 
 
 class Board:
@@ -57,7 +57,7 @@ def of_this_process() -> Board | None:
     if descriptor < 0:
         return None
     try:
-        os.ftruncate(descriptor, (RECORDS + 1) * _SLOT_SIZE)
+        os.ftruncate(descriptor, (IMPORTS + 1) * _SLOT_SIZE)
         board = Board(mmap.mmap(descriptor, 0))
         attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
         ptlaunch_stacks.call_launcher(_BOARD_REQUEST, attached).close()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import itertools
 import json
 import math
 import sys
@@ -10,7 +12,7 @@ from collections.abc import Callable, Mapping
 from time import monotonic, time_ns
 from typing import Any
 
-from . import board
+from . import board, saves
 
 _MOST_NUMBERS = 32
 _LONGEST_NAME = 100
@@ -25,6 +27,7 @@ class Clock:
         self.ends: collections.deque[tuple[int, int]] = collections.deque(maxlen=256)
 
     def tick(self) -> None:
+        saves.note_step()
         self.count += 1
         self.ends.append((self.count, time_ns()))
 
@@ -35,6 +38,12 @@ _stepped: set[int] = set()
 # What the heartbeats have said so far. A value stays until a later heartbeat replaces it.
 _numbers: dict[str, float | str] = {}
 _heartbeat: dict[str, object] = {}
+# How many optimizer steps the job had made before this process's first, if that is known.
+_earlier_steps: int | None = None
+# The fields of the board's message that describe the first optimizer step.
+_first = ""
+# Each of these is called once, when the start-up is over.
+on_first_step: list[Callable[[], None]] = []
 
 _is_compiling: Callable[[], bool]
 _set_compiler: Callable[[Any], Any]
@@ -55,21 +64,59 @@ def _after_step(optimizer: object, *_arguments: object, **_keywords: object) -> 
         # If a compiled function is on the stack, each function that is called would be traced too.
         compiler = _set_compiler(None)
         try:
-            _count(id(optimizer))
+            _count(optimizer)
         finally:
             _set_compiler(compiler)
     except Exception:
         pass
 
 
-def _count(optimizer: int) -> None:
-    if optimizer in _stepped or not _stepped or len(_stepped) > 4096:
+def note_training() -> None:
+    while on_first_step:
+        on_first_step.pop()()
+
+
+def _count(optimizer: object) -> None:
+    global _first
+    if id(optimizer) in _stepped or not _stepped or len(_stepped) > 4096:
         _stepped.clear()
         optimizer_clock.tick()
-    _stepped.add(optimizer)
+        note_training()
+    _stepped.add(id(optimizer))
+    if not _first:
+        with contextlib.suppress(Exception):
+            if _earlier_steps is None:
+                set_optimizer_steps(_steps_in_state(optimizer))
+        _first = f'"first_time":{monotonic()},"first_saved":{saves.seconds}'
+    text = f'"count":{optimizer_clock.count},"time":{monotonic()},"saved":{saves.seconds},{_first}'
+    if _earlier_steps is not None:
+        text += f',"step":{optimizer_steps()},"first_step":{_earlier_steps + 1}'
     if shared := board.of_this_process():
-        text = f'{{"count":{optimizer_clock.count},"time":{monotonic()}}}'
-        shared.write(board.OPTIMIZER_STEP, text)
+        shared.write(board.OPTIMIZER_STEP, f"{{{text}}}")
+
+
+def _steps_in_state(optimizer: Any) -> int | None:
+    """Most optimizers count their steps, and a checkpoint restores that count. SGD has none."""
+    torch = sys.modules["torch"]
+    places = (*itertools.islice(optimizer.state.values(), 1), optimizer.param_groups[0])
+    value = next((place["step"] for place in places if "step" in place), None)
+    # Reading a tensor waits for its GPU, which would spoil the capture of a CUDA graph.
+    if type(value) is torch.Tensor and (
+        value.device.type == "cpu"
+        or (value.is_cuda and not torch.cuda.is_current_stream_capturing())
+    ):
+        value = value.item()
+    return int(value) if isinstance(value, (int, float)) and 1 <= value < 2**53 else None
+
+
+def optimizer_steps() -> int | None:
+    """How many optimizer steps the job has made in all its generations, if that is known."""
+    return None if _earlier_steps is None else _earlier_steps + optimizer_clock.count
+
+
+def set_optimizer_steps(steps: int | None) -> None:
+    global _earlier_steps
+    _earlier_steps = None if steps is None else steps - optimizer_clock.count
 
 
 def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
@@ -79,8 +126,13 @@ def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
         return False
     if step is None or step != _heartbeat.get("step"):
         heartbeat_clock.tick()
+    if not _heartbeat or (step is not None and "step" not in _heartbeat):
+        _heartbeat.update(first_time=monotonic(), first_saved=saves.seconds, first_step=step)
     if step is not None:
         _heartbeat["step"] = step
+    # A script may send heartbeats without a number while it is still importing.
+    if step or heartbeat_clock.count > 100:
+        note_training()
     for name, value in numbers.items():
         if not math.isfinite(value) and "loss" in name.lower():
             when = "" if step is None else f" at step {step}"
@@ -91,6 +143,7 @@ def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
     _heartbeat.update(
         count=heartbeat_clock.count,
         time=monotonic(),
+        saved=saves.seconds,
         numbers=[{"name": name, "value": value} for name, value in _numbers.items()],
     )
     shared.write(board.HEARTBEAT, json.dumps(_heartbeat, ensure_ascii=False))
