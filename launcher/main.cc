@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/commands/control.h"
 #include "launcher/commands/daemon.h"
+#include "launcher/commands/report/command.h"
 #include "launcher/commands/run.h"
 #include "launcher/flags/command_line.h"
 #include "launcher/flags/commands.h"
@@ -60,7 +61,15 @@ absl::Status MakeAlias(const std::vector<std::string>& arguments) {
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot make ", link));
 }
 
-int Main(const std::filesystem::path& name, const std::vector<std::string>& arguments) {
+// The first release had no such command, and so ran a script of this name.
+bool NamesScript(const std::vector<std::string>& arguments) {
+  std::error_code ignored;
+  return !arguments.empty() && arguments.front() == "report" &&
+         (std::filesystem::is_regular_file("report", ignored) ||
+          std::filesystem::exists("report/__main__.py", ignored));
+}
+
+int Main(const std::filesystem::path& name, std::vector<std::string> arguments) {
   OpenClosedStreams();
   RestorePreloadedLibraries();
   UseSmallThreadStacks();
@@ -74,6 +83,7 @@ int Main(const std::filesystem::path& name, const std::vector<std::string>& argu
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);  // gRPC's are no news to a user.
   Machine machine = InspectMachine();
   const bool as_torchrun = name.filename() == "torchrun";
+  if (!as_torchrun && NamesScript(arguments)) arguments.insert(arguments.begin(), "run");
   auto line = ParseCommandLine(arguments, machine.environment, as_torchrun);
   if (!line.ok()) return Finish(line.status());
   if (!line->help.empty()) return Finish(WriteAll(STDOUT_FILENO, line->help));
@@ -88,6 +98,7 @@ int Main(const std::filesystem::path& name, const std::vector<std::string>& argu
   if (command == Command::kCompletion) return Finish(PrintCompletion(line->program, as_torchrun));
   if (command == Command::kAlias) return Finish(MakeAlias(line->program));
   FlagReader flags(line->flags);
+  if (command == Command::kReport) return Finish(report::RunCommand(flags, line->program));
   InspectCredentials(flags, machine);
   if (command == Command::kCoordinator && !line->program.empty())
     flags.Fail("coordinator takes its address as --listen HOST:PORT");

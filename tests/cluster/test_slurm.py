@@ -1,5 +1,6 @@
 """Launches on a real SLURM."""
 
+import json
 import shlex
 
 import pytest
@@ -175,7 +176,9 @@ def test_a_signal_reaches_every_component_of_a_heterogeneous_job(hosts, tmp_path
 
 
 def test_a_requeued_job_starts_afresh(hosts, tmp_path):
-    job = batch(hosts, "-N3 --requeue", *sh(f"echo id $TORCHELASTIC_RUN_ID; {LOOP}"))
+    job = batch(
+        hosts, "-N3 --requeue", "--history", "history", *sh(f"echo id $TORCHELASTIC_RUN_ID; {LOOP}")
+    )
     await_log(tmp_path, "up\n", 3)
     hosts.run("head", "scontrol requeue 1")
     wait_until(lambda: hosts.run("head", "squeue -h -o %T") == "PENDING\n")
@@ -184,6 +187,9 @@ def test_a_requeued_job_starts_afresh(hosts, tmp_path):
     log = await_log(tmp_path, "id slurm-1.0.1\n", 3)
     assert log.count("id slurm-1.0.0\n") == 3
     job.expect()
+    story = json.loads(hosts.launch("head", "report", "history", "--json").expect().out)
+    assert [g["outcome"] for g in story["generations"]] == ["cancelled", "succeeded"]
+    assert [run["outcome"] for run in story["runs"]] == ["cancelled", "succeeded"]
 
 
 def test_a_spare_replaces_a_lost_node(hosts, tmp_path):

@@ -142,3 +142,18 @@ def test_a_program_built_against_the_releases_headers_runs_on_this_library(launc
     flags = ["--nproc-per-node", 4, "--mics-shard-size", 2, "--no-python", "./old"]
     for scenario in ("host", "collectives"):
         assert launch(*flags, scenario, env=env).expect().out.count("passed") == 4
+
+
+def test_report_explains_the_reports_of_the_release(launch, tmp_path):
+    flags = ["--max-restarts", 1, "--report", "report.json"]
+    worker = sh(
+        "[ $PTLAUNCH_GENERATION != 1 ] || { echo oops >&2; exit 3; }; echo up; exec sleep 600"
+    )
+    launch(*flags, *worker, program=PROGRAMS["old"]).wait_for_out("up").stop()
+    story = json.loads(launch("report", "report.json", "--json").expect().out)
+    assert [g["outcome"] for g in story["generations"]] == ["failed", "cancelled"]
+    assert (story["outcome"], story["goodput"], story["advice"]) == ("cancelled", None, [])
+    assert [host["failures"] for host in story["hosts"]] == [1]
+    text = launch("report", "report.json", "--html", "page.html").expect().out
+    assert "exited with code 3; its last words: oops" in text
+    assert "<h2>Timeline</h2>" in (tmp_path / "page.html").read_text()

@@ -14,7 +14,7 @@ _LAYERS = [
     ["launcher/job/config"],
     ["launcher/job"],
     ["launcher/job/platform", "launcher/node"],
-    ["launcher/remote", "launcher/commands/check", "launcher/commands/plan"],
+    ["launcher/remote", "launcher/commands/check", "launcher/commands/plan", "launcher/commands/report"],
     ["launcher/dialects"],
     ["launcher/commands"],
     ["launcher"],

@@ -1,0 +1,52 @@
+"""What ptlaunch report concludes from a long job, whose history is made up."""
+
+import json
+
+from stories import Story
+
+
+def explain(launch, tmp_path, story):
+    story.write(tmp_path / "history.jsonl")
+    return json.loads(launch("report", "history.jsonl", "--json").expect().out)
+
+
+def test_the_checkpoint_interval_follows_from_the_fault_rate(launch, tmp_path):
+    story = Story(4, preload="auto")
+    for _ in range(4):
+        story.generation("worker_signalled", "gpu-1", training=7200, saving=4, saves=2)
+    (advice,) = explain(launch, tmp_path, story)["advice"]
+    # The square root of 2 x 2 s x 7,200 s.
+    assert "a checkpoint interval of 2 min 50 s, or 170 steps" in advice
+    assert "saved every 1 h 0 min" in advice
+
+
+def test_a_restarts_start_and_repeated_steps_are_charged_to_the_failure_before(launch, tmp_path):
+    story = Story(4)
+    story.generation("hang", "gpu-1", starting=50, training=1000, stalled=900, stopping=60)
+    story.generation("node_lost", "gpu-2", starting=60, redoing=200, training=1000, stalled=15)
+    story.generation(None, waiting=400, starting=70, redoing=100, training=1000, stopping=5)
+    found = explain(launch, tmp_path, story)
+    assert [(loss["kind"], loss["time"]["wall"]) for loss in found["losses"]] == [
+        ("hang", 900 + 60 + 60 + 200),
+        ("node_lost", 15 + 400 + 70 + 100),
+    ]
+    assert [(host["host"], host["should_be_reported"]) for host in found["hosts"]] == [
+        ("gpu-2", True),
+        ("gpu-1", False),
+    ]
+    changes = [
+        "ptlaunch.checkpoint",
+        "--hang-timeout auto",
+        "--preload=auto",
+        "a spare",
+        "--shutdown",
+    ]
+    assert len(found["advice"]) == len(changes)
+    for change, advice in zip(changes, found["advice"], strict=True):
+        assert change in advice
+
+
+def test_a_job_that_lost_little_gets_no_advice(launch, tmp_path):
+    story = Story(4)
+    story.generation(None, starting=50, training=50000, saving=100, saves=50)
+    assert explain(launch, tmp_path, story)["advice"] == []
