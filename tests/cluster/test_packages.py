@@ -32,13 +32,18 @@ def run_demo(launch, tmp_path, program, env):
         2,
         "--max-restarts",
         1,
-        "--preload",
+        "--preload=auto",
+        "--history",
+        "history.jsonl",
         "examples/train_resumable.py",
     ]
     run = launch(
         *resumable, "--steps", 3, "--lose-rank-at", 3, program=program, through=through, env=env
     )
     assert "restored step 2 from memory" in run.expect().err
+    assert "ptlaunch: goodput " in run.err
+    explained = launch("report", "history.jsonl", program=program, through=through, env=env)
+    assert "a signal killed a worker" in explained.expect().out
     assert "0 failed" in launch("check", program=program, through=through, env=env).expect().out
 
 

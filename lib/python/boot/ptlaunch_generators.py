@@ -35,17 +35,22 @@ class Generators:
         self._unseeded_torch_seeds: list[int] = []
         # The calls that a worker must make.
         self._refreshers: list[Callable[[], object]] = []
+        # The packages whose functions are wrapped at present, and all that have ever been.
+        self._watched: set[str] = set()
+        self._known: set[str] = set()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """The imports run in this block."""
+        """The imports run in this block, which may be entered again for later imports."""
         self._after(os, "urandom", self._saw_entropy)
         self._after(random, "_urandom", self._saw_entropy)  # NumPy and `secrets` draw from this.
         self._after(random.SystemRandom, "getrandbits", self._saw_random_bits)
         self._after(os, "getpid", lambda result: self._pids.append(result))
         self._watch(random.Random, "getstate", "setstate")
         self._watch(random, "getstate", "setstate", _GLOBAL)
+        self.watch_numpy_and_torch()
         yield
+        self._watched.clear()
         while self._wrapped:
             owner, name, original, installed = self._wrapped.pop()
             if getattr(owner, name) is installed:  # Otherwise a module has put its own there.
@@ -53,16 +58,27 @@ class Generators:
         self._list_refreshers()
 
     def watch_numpy_and_torch(self) -> None:
-        """For after those two are imported, and before any module can have seeded them."""
-        if numpy := sys.modules.get("numpy.random"):
-            self._mark(numpy, unseeded=True)
+        """For after either is imported, and before any module can have seeded it."""
+        if numpy := self._take_up("numpy.random"):
+            if "numpy.random" not in self._known:
+                self._mark(numpy, unseeded=True)
             self._watch(numpy, "get_state", "set_state", numpy)
-        torch = sys.modules.get("torch")
+        torch = self._take_up("torch")
         if torch and hasattr(torch, "initial_seed"):
-            self._unseeded_torch_seeds.append(torch.initial_seed())
+            if "torch" not in self._known:
+                self._unseeded_torch_seeds.append(torch.initial_seed())
             for owner in (torch, torch.random):
                 self._after(owner, "seed", lambda result: self._unseeded_torch_seeds.append(result))
                 self._after(owner, "manual_seed", self._saw_torch_seed)
+        self._known |= self._watched
+
+    def _take_up(self, name: str) -> Any:
+        """Returns the module if its import has ended, and it is not watched yet."""
+        module = sys.modules.get(name)
+        if not module or name in self._watched or getattr(module.__spec__, "_initializing", False):
+            return None
+        self._watched.add(name)
+        return module
 
     def refresh(self) -> None:
         """For a worker, after the fork."""
@@ -137,6 +153,7 @@ class Generators:
             self._unseeded.pop(id(generator), None)
 
     def _list_refreshers(self) -> None:
+        self._refreshers = []
         for generator in self._unseeded.values():
             # A subclass's own seed() may need arguments.
             is_pythons = isinstance(generator, random.Random)

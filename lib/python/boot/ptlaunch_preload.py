@@ -1,12 +1,16 @@
 """Imports the heavy modules once, and forks the workers of every generation.
 
-Usage: ptlaunch_preload.py MODULES LEFT_OUT (SCRIPT | -m MODULE) ...
+Usage: ptlaunch_preload.py (listed | auto | auto-gently) MODULES LEFT_OUT (SCRIPT | -m MODULE) ...
 
 Standard input is a packet socket to the agent. Before each import, this process sends "importing
 NAME". If the import makes forking unsafe, it sends "unsafe REASON" and exits, and the agent starts
 it again with that name in LEFT_OUT. After the last import it sends "ready". For each generation it
 then gets one packet for each worker, with that worker's three streams attached, and then "go", with
 the gate attached. It answers "pids N ..." or "failed REASON". Fields are separated by NUL.
+
+Under --preload=auto, the agent may answer "ready" with "lesson TEXT", which a worker's Learner has
+written. This process then imports gently, until any packet such as "hurry" comes, and sends "ready"
+again. If the user's edits have made the imports unfit, it answers "go" with "stale" and exits.
 
 The gate is a pipe, from which each forked worker reads a byte before it runs the script. The agent
 writes those bytes once it has the pids. If this process dies before that, the agent closes the gate
@@ -18,7 +22,6 @@ from __future__ import annotations
 import array
 import builtins
 import ctypes
-import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -30,23 +33,14 @@ import signal
 import socket
 import sys
 import types
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ptlaunch_path
 import ptlaunch_stacks
-from ptlaunch_forking import fork, fork_problem
-from ptlaunch_generators import Generators
+from ptlaunch_forking import fork
+from ptlaunch_importer import Importer
+from ptlaunch_learner import Learner
 
-# torch, and what it imports on the way to a first training step.
-USUAL = (
-    "torch",
-    "torch._dynamo",
-    "torch.distributed.tensor",
-    "torch.utils.data",
-    "numpy.random",
-    "encodings.idna",
-)
 # SLURM sends these to every process of a step.
 SHIELDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 PR_SET_PDEATHSIG = 1
@@ -57,58 +51,35 @@ class Worker(NamedTuple):
     cpus: list[int]
     arguments: list[str]
     variables: list[str]
+    is_first: bool
 
 
-def import_modules(link: socket.socket, extra: list[str], left_out: list[str]) -> Generators:
-    """Ends the process if an import makes forking wrong."""
-
-    def import_each(names: Sequence[str]) -> None:
-        for name in names:
-            if any(f"{name}.".startswith(f"{package}.") for package in left_out):
-                continue
-            link.send(f"importing {name}".encode(errors="replace"))
-            problem = try_import(name, may_be_absent=name not in extra) or fork_problem()
-            if problem:
-                link.send(f"unsafe {problem}"[:1000].encode(errors="replace"))
-                os._exit(0)
-
-    # Without this, a module that asks torch.cuda.is_available() would start CUDA.
-    check = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    ours = check not in os.environ
-    os.environ.setdefault(check, "1")
-    generators = Generators()
-    with generators.watching():
-        import_each(USUAL)
-        generators.watch_numpy_and_torch()
-        import_each(extra)
-    if ours:
-        os.environ.pop(check, None)
-    return generators
-
-
-def try_import(name: str, may_be_absent: bool) -> str | None:
-    try:
-        importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        if not (may_be_absent and isinstance(error, ModuleNotFoundError)):
-            return f"raised {type(error).__name__}: {error}"
-    return None
-
-
-def receive(link: socket.socket) -> tuple[list[Worker], int]:
+def receive(link: socket.socket, importer: Importer) -> tuple[list[Worker], int]:
     """Returns the workers of the next generation, and its gate."""
     workers: list[Worker] = []
     while True:
         data, attached, flags, _ = link.recvmsg(1 << 20, socket.CMSG_SPACE(12))
         if not data or flags & (socket.MSG_TRUNC | socket.MSG_CTRUNC):
             os._exit(1)
+        if data.startswith(b"lesson "):
+            importer.import_lesson(data.removeprefix(b"lesson "))
+            link.send(b"ready")
+        if not attached:
+            continue
+        if data == b"go" and importer.is_stale():
+            link.send(b"stale")
+            os._exit(0)
         streams = list(array.array("i", attached[0][2]))
         if data == b"go":
             return workers, streams[0]
         cpus, count, *rest = os.fsdecode(data).split("\0")
         workers.append(
             Worker(
-                streams, [int(cpu) for cpu in cpus.split()], rest[: int(count)], rest[int(count) :]
+                streams,
+                [int(cpu) for cpu in cpus.split()],
+                rest[: int(count)],
+                rest[int(count) :],
+                not workers,
             )
         )
 
@@ -126,14 +97,14 @@ def fork_workers(count: int, roll: int) -> int:
     os._exit(0)
 
 
-def serve(link: socket.socket) -> Worker:
+def serve(link: socket.socket, importer: Importer) -> Worker:
     """Returns only in a worker.
 
     A middle process forks the workers and exits, which makes them children of the agent. Each worker
     that has survived the modules' fork handlers then signs a roll, which is a pipe.
     """
     while True:
-        workers, gate = receive(link)
+        workers, gate = receive(link, importer)
         try:
             signatures, roll = os.pipe()
             middle = fork()
@@ -242,23 +213,27 @@ def main() -> None:
     link = socket.socket(fileno=os.dup(0))
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
-    extra, left_out = ([name for name in names.split(",") if name] for names in sys.argv[1:3])
-    del sys.argv[:3]
+    mode = sys.argv[1]
+    listed, left_out = ([name for name in names.split(",") if name] for names in sys.argv[2:4])
+    del sys.argv[:4]
     folder = first_search_folder(sys.argv)
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = folder
 
     # Blocked, not ignored, so that the handlers which modules install are kept.
     signal.pthread_sigmask(signal.SIG_BLOCK, SHIELDED)
-    gc.disable()
-    generators = import_modules(link, extra, left_out)
+    importer = Importer(link, sys.argv, left_out)
+    if mode == "listed" or listed:
+        importer.import_listed(listed)
+    if mode != "listed":
+        importer.import_opening(gently=mode == "auto-gently")
     link.send(b"ready")
-    gc.freeze()  # Or each worker's collector would touch, and so copy, every page.
-    gc.enable()
 
-    worker = serve(link)
+    worker = serve(link, importer)
     become(worker)
-    generators.refresh()
+    importer.generators.refresh()
+    if worker.is_first:
+        Learner(importer.origins, importer.opening.variables if importer.opening else None).start()
     if folder in sys.path:  # With $local_rank in the script's name, it differs by worker.
         sys.path[sys.path.index(folder)] = first_search_folder(worker.arguments)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SHIELDED)
