@@ -105,6 +105,7 @@ void Preloader::Start() {
 
 void Preloader::Fork(std::vector<SpawnOptions> workers, Done done) {
   if (pid_ == 0) return done({});
+  is_cancelled_ = false;
   workers_ = std::move(workers);
   done_ = std::move(done);
   if (ready_) return SendRequest();
@@ -137,6 +138,7 @@ void Preloader::Send(std::string_view packet) {
 }
 
 bool Preloader::Cancel() {
+  is_cancelled_ = ready_;
   if (ready_) return false;
   done_ = nullptr;
   return true;
@@ -198,7 +200,9 @@ void Preloader::Receive() {
   if (text == "stale") {
     lessons_.clear();
     deadline_.Start(import_patience_);
-    return StartAgain();
+    StartAgain();
+    if (is_cancelled_ && done_) std::exchange(done_, nullptr)({});
+    return;
   }
   if (absl::ConsumePrefix(&text, "failed ")) return GiveUp(Printable(text));
   TakePids(text);
@@ -236,7 +240,11 @@ void Preloader::StartAgain() {
 }
 
 void Preloader::OnDeadline() {
-  if (lessons_sent_ > 0 && !importing_.empty()) return LeaveOut("does not end");
+  if (lessons_sent_ > 0 && !importing_.empty()) {
+    // The other learnt imports may be slow too, so the workers start without any of them.
+    lessons_.clear();
+    return LeaveOut("has held up a restart for a minute");
+  }
   GiveUp(ready_ ? "the preloaded process does not answer" : StuckImport());
 }
 

@@ -71,6 +71,8 @@ class Preloader {
   size_t lessons_sent_ = 0;
   std::vector<SpawnOptions> workers_;
   Done done_;
+  // Cancel() came too late for the present request.
+  bool is_cancelled_ = false;
   // The rest of the request: a packet for each of the last workers, and then "go".
   std::deque<std::string> unsent_;
   // Each forked worker waits for a byte from this pipe, and exits if the pipe closes first.

@@ -33,14 +33,14 @@ def job(launch, tmp_path):
     site = tmp_path / "venv/site-packages"
     site.mkdir(parents=True)
 
-    def run(script, packages, flag="--preload=auto", own=None):
+    def run(script, packages, flag="--preload=auto", own=None, program=("job.py",)):
         for name, text in packages.items():
             (site / f"{name}.py").write_text(PACKAGE + text)
         for name, text in {"job": script + ENDING, **(own or {})}.items():
             (tmp_path / f"{name}.py").write_text(text)
         for path in tmp_path.glob("shown*"):
             path.unlink()
-        flags = ["--nproc-per-node", 2, "--max-restarts", 2, flag, "job.py"]
+        flags = ["--nproc-per-node", 2, "--max-restarts", 2, flag, *program]
         env = {"PYTHONPATH": site, "PYTHONDONTWRITEBYTECODE": 1, "OMP_NUM_THREADS": 1}
         done = launch(*flags, env=env).expect()
         run.err = done.err
@@ -93,9 +93,14 @@ COLOUR = (getenv(b'COLOUR') or b'').decode()
         ("import setter\nsetter.set_colour()", "COLOUR = 'any'", True),
         ("", "COLOUR = os.environ.get('RANK')", False),
         ("", "COLOUR = len(os.environ.copy()) > 0", True),
+        ("if os.environ['RANK'] != '0': os.environ['COLOUR'] = 'red'", READS_COLOUR, False),
+        ("import pinner", READS_COLOUR, False),
+        ("os.environ['COLOUR'] = 'red'", "os.environ['COLOUR'] += 'dish'\nCOLOUR = 0", False),
+        ("import random\nrandom.seed(1)", "import random\nCOLOUR = random.random()", False),
+        ("os.chdir('venv')\nimport paint\nos.chdir('..')", "COLOUR = os.getcwd()", False),
         ("", "import settings\nCOLOUR = settings.RANK", False),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_an_import_sees_the_variables_that_it_would_see_without_preloading(
     job, opening, package, is_preloaded
@@ -105,6 +110,7 @@ def test_an_import_sees_the_variables_that_it_would_see_without_preloading(
     )
     packages = {
         "paint": package,
+        "pinner": "os.environ['COLOUR'] = os.environ['RANK']",
         "setter": "def set_colour(): os.environ['COLOUR'] = os.environ['RANK']",
     }
     own = {"settings": "import os\nRANK = os.environ['COLOUR'] = os.environ.get('RANK', '')"}
@@ -116,13 +122,43 @@ def test_an_import_sees_the_variables_that_it_would_see_without_preloading(
 def test_edits_between_generations_take_effect(job):
     script = """import os, mine, paint
 shown = [mine.VALUE, paint.COLOUR, paint.IMPORTER != os.getpid()]
-edits = {"1": "VALUE = 22", "2": "import os; os.environ['COLOUR'] = 'red'; VALUE = 333"}
+edits = {"1": "VALUE = 22", "2": "import os; os.environ.update(COLOUR='red'); VALUE = 333"}
 import atexit
 if os.environ["RANK"] == "0":
     atexit.register(lambda: open("mine.py", "w").write(edits.get(generation, "")))
 """
     shown = job(script, {"paint": READS_COLOUR}, own={"mine": "VALUE = 1"})
     assert shown == [[[1, None, False]] * 2, [[22, None, True]] * 2, [[333, "red", False]] * 2]
+
+
+@pytest.mark.parametrize("program", [["job.py"], ["-m", "job"]])
+def test_an_edit_that_imports_a_new_module_takes_effect(job, program):
+    script = """import os
+os.getpid()
+import paint
+shown = paint.COLOUR
+import atexit
+text = open("job.py").read().replace("os.getpid()", "import settings")
+if os.environ["RANK"] == "0":
+    atexit.register(lambda: open("job.py", "w").write(text))
+"""
+    own = {"settings": "import os; os.environ['COLOUR'] = 'red'"}
+    assert job(script, {"paint": READS_IN_C}, own=own, program=program)[1] == ["red"] * 2
+
+
+def test_a_new_file_beside_the_script_hides_a_preloaded_package(job):
+    script = """import atexit, os, paint
+shown = paint.COLOUR
+if os.environ["RANK"] == "0":
+    atexit.register(lambda: open("paint.py", "w").write("COLOUR = 'mine'"))
+"""
+    assert job(script, {"paint": "COLOUR = 'theirs'"})[:2] == [["theirs"] * 2, ["mine"] * 2]
+
+
+def test_the_rest_of_torch_sees_a_variable_that_a_module_of_the_users_sets(job):
+    script = "import torch, settings, torch._dynamo\nshown = torch._dynamo.config.disable"
+    own = {"settings": "import os; os.environ['TORCH_COMPILE_DISABLE'] = '1'"}
+    assert job(script, {}, own=own) == [[True] * 2] * 3
 
 
 def test_an_unsafe_package_is_left_out_and_the_others_are_kept(job):

@@ -21,6 +21,16 @@ from typing import Any
 _GLOBAL: random.Random = vars(random)["_inst"]
 
 
+def global_states() -> dict[str, bytes]:
+    """The states of the global generators that exist by now."""
+    states: dict[str, object] = {"random": _GLOBAL.getstate()}
+    if numpy := sys.modules.get("numpy.random"):
+        states["numpy"] = numpy.get_state(legacy=False)
+    if hasattr(torch := sys.modules.get("torch"), "get_rng_state"):
+        states["torch"] = vars(torch)["get_rng_state"]().tolist()
+    return {name: pickle.dumps(state) for name, state in states.items()}
+
+
 class Generators:
     def __init__(self) -> None:
         self._wrapped: list[tuple[object, str, object, object]] = []

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import json
 import os
+import pkgutil
 import re
 import select
 import socket
@@ -15,10 +16,10 @@ from time import monotonic
 from typing import Any, NoReturn
 
 from ptlaunch_forking import fork_problem
-from ptlaunch_generators import Generators
+from ptlaunch_generators import Generators, global_states
 from ptlaunch_imports import WORKER_VARIABLES, Origin, Origins, file_of, follow_imports
 from ptlaunch_learner import stamp_of
-from ptlaunch_opening import Import, Opening, read_opening
+from ptlaunch_opening import Import, Opening, may_set_variables, read_opening
 
 # torch, and what it imports on the way to a first training step.
 USUAL = (
@@ -29,7 +30,9 @@ USUAL = (
     "numpy.random",
     "encodings.idna",
 )
-_MAY_SET_VARIABLES = re.compile(rb"environ|putenv|dotenv")
+_ASSIGNMENT = re.compile(
+    rb"""environ\[["'](\w+)["']\]\s*\+?=(?!=)|(?:environ\.setdefault|putenv)\(\s*["'](\w+)"""
+)
 _WORK_BETWEEN_PAUSES = 0.05
 
 
@@ -48,6 +51,19 @@ def variables_set(variables: Mapping[str, str | None]) -> Iterator[None]:
     assign(before)
 
 
+def _assigned_in(path: str) -> set[str]:
+    """The variables that a file of Python sets by name."""
+    try:
+        with open(path, "rb") as file:
+            return {b"".join(names).decode() for names in _ASSIGNMENT.findall(file.read())}
+    except OSError:
+        return set()
+
+
+def _modules_in(folder: str) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules([folder])}
+
+
 class Importer:
     """Each method ends the process if an import makes forking wrong."""
 
@@ -58,6 +74,8 @@ class Importer:
         self.opening: Opening | None = None
         self._link = link
         self._script = arguments[0]
+        self._folder = sys.path[0]
+        self._modules_beside: set[str] = set()
         self._left_out = left_out
         # The user's modules that workers have imported, each with its file and that file's stamp.
         self._own: dict[str, tuple[str, list[int]]] = {}
@@ -73,10 +91,14 @@ class Importer:
                 self._import(Import(name, [], {}, []), may_be_absent=False)
 
     def import_opening(self, gently: bool) -> None:
-        self._own["__main__"] = os.path.abspath(self._script), stamp_of(self._script)
+        self._own["the script"] = os.path.abspath(self._script), stamp_of(self._script)
+        self._modules_beside = _modules_in(self._folder)
         self.opening = read_opening(self._script, self.origins)
         with self._importing(gently):
             for what in self.opening.imports:
+                # The imports that follow may depend on what the missing import would have done.
+                if self._is_left_out(what.name):
+                    return
                 self._import_guarded(what)
             # A worker imports the rest of torch only when it makes its optimizer.
             if "torch" in sys.modules and not self.opening.sets_more:
@@ -86,23 +108,36 @@ class Importer:
     def import_lesson(self, text: bytes) -> None:
         lesson = json.loads(text)
         self._own.update(lesson["own"])
+        fixed = self.opening.variables if self.opening else {}
+        # The worker that wrote the lesson may have skipped lines that other ranks run.
+        assigned = {name for path, _ in self._own.values() for name in _assigned_in(path)}
         with self._importing(gently=True):
             for fields in lesson["imports"]:
-                if (what := Import(*fields)).name not in sys.modules:
-                    self._import_guarded(what)
+                if (what := Import(*fields)).name in sys.modules:
+                    continue
+                # A package that has been left out may have set some of these.
+                foreign = {n for n, value in what.variables.items() if os.environ.get(n) != value}
+                unsteady = sorted({*what.unsteady, *(assigned | foreign).difference(fixed)})
+                states = global_states()
+                self._import_guarded(what._replace(unsteady=unsteady))
+                if not states.items() <= global_states().items():
+                    self._refuse("uses a global random generator, which the script may have seeded")
 
     def is_stale(self) -> bool:
-        """Whether the user has edited a file so that the imports may need other variables."""
+        """Whether the user has edited a file so that the workers' imports may now differ."""
         if self.opening is None:
             return False
-        for name, (path, stamp) in self._own.items():
+        # A new file beside the script hides an installed module of the same name.
+        if not (_modules_in(self._folder) - self._modules_beside).isdisjoint(sys.modules):
+            return True
+        for path, stamp in self._own.values():
             if stamp_of(path) == stamp:
                 continue
-            if name == "__main__" and read_opening(path, self.origins) != self.opening:
-                return True
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                if _MAY_SET_VARIABLES.search(file.read()):
+            if path != os.path.abspath(self._script):
+                if may_set_variables(path, self.origins):
                     return True
+            elif (opening := read_opening(path, self.origins)) != self.opening or opening.sets_more:
+                return True
         return False
 
     @contextlib.contextmanager
@@ -182,11 +217,15 @@ class Importer:
             self._import(what)
             self._is_guarded = False
             environ.__getitem__, environ.__iter__ = read, iterate
+            # The worker will set these variables again, and would so undo the import's change.
+            for name, value in what.variables.items():
+                if os.environ.get(name) != value:
+                    self._refuse(f"changes {name}, which the script has set")
         if what.file and what.name in sys.modules and file_of(what.name) != what.file:
             self._refuse("finds another file than the worker's import did")
 
     def _import(self, what: Import, may_be_absent: bool = True) -> None:
-        if any(f"{what.name}.".startswith(f"{package}.") for package in self._left_out):
+        if self._is_left_out(what.name):
             return
         self._link.send(f"importing {what.name}".encode(errors="replace"))
         try:
@@ -196,6 +235,9 @@ class Importer:
                 self._refuse(f"raised {type(error).__name__}: {error}")
         if problem := fork_problem():
             self._refuse(problem)
+
+    def _is_left_out(self, name: str) -> bool:
+        return any(f"{name}.".startswith(f"{package}.") for package in self._left_out)
 
     def _refuse(self, problem: str) -> NoReturn:
         self._link.send(f"unsafe {problem}"[:1000].encode(errors="replace"))

@@ -23,7 +23,7 @@ from ptlaunch_opening import Import
 
 
 class Finished(NamedTuple):
-    """An import of an installed package that no other such import has made."""
+    """An import of an installed package that no other such import has made, or a part of torch."""
 
     what: Import
     seconds: float
@@ -46,10 +46,15 @@ def stamp_of(path: str) -> list[int]:
     return [status.st_mtime_ns, status.st_size, status.st_ino]
 
 
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
 class Learner:
     def __init__(self, origins: Origins, fixed: dict[str, str | None] | None) -> None:
         """`fixed` are the variables that the script's opening sets, or None to learn nothing."""
         self._pid = os.getpid()
+        self._folder = os.stat(".").st_ino
         self._origins = origins
         self._fixed = fixed
         self._variables: dict[str, str | None] = {}
@@ -101,16 +106,28 @@ class Learner:
 
     def _begin(self, name: str) -> None:
         what = Import(name, [], self._variables, sorted(self._unsteady))
+        # Under -m, the main module has no file until the packages above it have been imported.
+        if "__main__" not in self._own and (main := file_of("__main__")):
+            self._own["__main__"] = main, stamp_of(main)
         self._pending.append(Pending(what, monotonic(), len(self._own), []))
 
     def _end(self, name: str) -> None:
         what, began, own_modules_before, finished = self._pending.pop()
+        if os.stat(".").st_ino != self._folder:
+            self._obstacle = self._obstacle or "the script changes its working folder"
         path = file_of(name)
         origin = self._origins.of_file(path)
         if path and origin == Origin.OWN:
             self._own[name] = path, stamp_of(path)
         elif origin == Origin.INSTALLED and len(self._own) == own_modules_before:
-            finished = [Finished(what._replace(file=path), monotonic() - began, not self._obstacle)]
+            # If this package must be left out, torch is still worth having.
+            parts_of_torch = [
+                each._replace(seconds=0)
+                for each in finished
+                if _package_of(each.what.name) == "torch" != _package_of(name)
+            ]
+            whole = Finished(what._replace(file=path), monotonic() - began, not self._obstacle)
+            finished = [whole, *parts_of_torch]
         (self._pending[-1].inner if self._pending else self._finished).extend(finished)
 
     def _report(self) -> None:
@@ -131,7 +148,7 @@ class Learner:
                 self._own[outer.what.name] = path, stamp_of(path)
         seconds: dict[str, float] = collections.defaultdict(float)
         for each in finished:
-            seconds[each.what.name.partition(".")[0]] += each.seconds
+            seconds[_package_of(each.what.name)] += each.seconds
         slowest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:4]
         summary: dict[str, object] = {
             "packages": [{"name": n, "value": seconds[n]} for n in slowest if seconds[n] >= 0.05],

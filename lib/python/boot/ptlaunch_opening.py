@@ -9,9 +9,13 @@ from __future__ import annotations
 import ast
 import importlib.util
 import os
+import re
+import warnings
 from typing import NamedTuple
 
 from ptlaunch_imports import WORKER_VARIABLES, Origin, Origins
+
+_SETTERS = re.compile(r"(environ\.(setdefault|update)|putenv|load_dotenv|sys\.path\.insert)$")
 
 
 class Import(NamedTuple):
@@ -29,34 +33,50 @@ class Import(NamedTuple):
 class Opening(NamedTuple):
     imports: list[Import]
     variables: dict[str, str | None]
-    # The rest of the script sets a variable, other than those that the launcher gives each worker.
+    # The rest of the script changes a variable or sys.path, or imports one of the user's modules, which might.
     sets_more: bool = False
 
 
 def read_opening(script: str, origins: Origins) -> Opening:
     """The opening is empty unless `script` is a file of valid Python."""
     opening = Opening([], {})
-    try:
-        with open(script, "rb") as file:
-            statements = ast.parse(file.read()).body
-    except (OSError, SyntaxError, ValueError):
-        return opening
+    statements = _parse(script)
     for index, statement in enumerate(statements):
         if not _take_statement(statement, origins, opening):
-            nodes = (node for later in statements[index:] for node in ast.walk(later))
-            return opening._replace(sets_more=any(map(_sets_variable, nodes)))
+            return opening._replace(sets_more=_may_set_variables(statements[index:], origins))
     return opening
 
 
-def _sets_variable(node: ast.AST) -> bool:
-    match node:
-        case ast.Subscript(ast.Attribute(attr="environ") | ast.Name("environ"), key, ast.Store()):
-            name = key
-        case ast.Call(ast.Attribute(ast.Attribute(attr="environ"), "setdefault" | "update"), given):
-            name = given[0] if given else node
-        case _:
-            return False
-    return not (isinstance(name, ast.Constant) and WORKER_VARIABLES.fullmatch(str(name.value)))
+def may_set_variables(file: str, origins: Origins) -> bool:
+    """For one of the user's modules."""
+    return _may_set_variables(_parse(file), origins)
+
+
+def _parse(path: str) -> list[ast.stmt]:
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Each worker will warn for itself.
+            return ast.parse(file.read()).body
+    except (OSError, SyntaxError, ValueError):
+        return []
+
+
+def _may_set_variables(statements: list[ast.stmt], origins: Origins) -> bool:
+    """The variables that the launcher gives each worker do not count."""
+
+    def is_suspect(node: ast.AST) -> bool:
+        match node:
+            case ast.Import(names):
+                return any(Origin.OWN in _origins_of(alias.name, origins) for alias in names)
+            case ast.ImportFrom(name, _, level):
+                return level > 0 or Origin.OWN in _origins_of(name or "", origins)
+            case ast.Subscript(owner, key, ast.Store()) if ast.unparse(owner).endswith("environ"):
+                return not WORKER_VARIABLES.fullmatch(ast.unparse(key).strip("'"))
+            case ast.Call(function, given) if _SETTERS.search(ast.unparse(function)):
+                return not (given and WORKER_VARIABLES.fullmatch(ast.unparse(given[0]).strip("'")))
+        return False
+
+    return any(is_suspect(node) for statement in statements for node in ast.walk(statement))
 
 
 def _take_statement(statement: ast.stmt, origins: Origins, opening: Opening) -> bool:
@@ -82,16 +102,21 @@ def _take_statement(statement: ast.stmt, origins: Origins, opening: Opening) -> 
 
 
 def _take_import(name: str, members: list[str], origins: Origins, opening: Opening) -> bool:
-    try:
-        spec = importlib.util.find_spec(name.partition(".")[0])
-    except (ImportError, ValueError):
-        return False
-    if spec is None:
-        return False
-    places = (
-        [spec.origin] if spec.origin else [f"{f}/" for f in spec.submodule_search_locations or ()]
-    )
-    found = {origins.of_file(os.path.abspath(p) if os.path.exists(p) else None) for p in places}
+    found = _origins_of(name, origins)
     if found == {Origin.INSTALLED}:
         opening.imports.append(Import(name, members, dict(opening.variables), []))
     return Origin.OWN not in found
+
+
+def _origins_of(name: str, origins: Origins) -> set[Origin]:
+    """A module that cannot be found counts as the user's, since the script may extend sys.path."""
+    try:
+        spec = importlib.util.find_spec(name.partition(".")[0])
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None:
+        return {Origin.OWN}
+    places = (
+        [spec.origin] if spec.origin else [f"{f}/" for f in spec.submodule_search_locations or ()]
+    )
+    return {origins.of_file(os.path.abspath(p) if os.path.exists(p) else None) for p in places}
