@@ -61,7 +61,15 @@ std::pair<const StepTally::Track*, v1::Numbering> StepTally::NumberedTrack() con
   const auto is_usable = [](const std::optional<Track>& track) {
     return track && track->has_numbers && !track->went_down;
   };
-  if (is_usable(heartbeats_)) return {&*heartbeats_, v1::BY_SCRIPT};
+  // Heartbeats that come only now and then would hide the steps after the last heartbeat.
+  const bool optimizer_is_finer = is_usable(optimizer_) && heartbeats_ &&
+                                  optimizer_->count / 2 > heartbeats_->count &&
+                                  optimizer_->last.step >= heartbeats_->last.step;
+  // An earlier generation may have found that the script's numbers start anew in each epoch.
+  const bool optimizer_goes_on = is_usable(optimizer_) && optimizer_->first.step > 1 &&
+                                 ticket_.timesheet().numbering() == v1::BY_OPTIMIZER;
+  if (is_usable(heartbeats_) && !optimizer_is_finer && !optimizer_goes_on)
+    return {&*heartbeats_, v1::BY_SCRIPT};
   if (is_usable(optimizer_)) return {&*optimizer_, v1::BY_OPTIMIZER};
   if (is_usable(saves_) && !optimizer_ && !heartbeats_) return {&*saves_, v1::BY_SAVES};
   return {nullptr, v1::UNNUMBERED};

@@ -57,6 +57,19 @@ TEST(StepTally, HeartbeatsThatGoOnDuringAHangAreNoSteps) {
   EXPECT_EQ(SpanOf(tally).last_age_ms(), 86000);
 }
 
+TEST(StepTally, RareHeartbeatsGiveWayToAnOptimizerThatHasBeenRestored) {
+  for (const int64_t number : {95, 16}) {
+    StepTally tally = Resumed();
+    tally.Take(Beat(50, 14));
+    Stepped optimizer = Beat(number, 20);
+    optimizer.is_heartbeat = false;
+    optimizer.step.set_first_step(1);
+    optimizer.step.set_count(16);
+    tally.Take(optimizer);
+    EXPECT_EQ(SpanOf(tally).last_step(), number == 95 ? 95 : 50);
+  }
+}
+
 TEST(StepTally, AWorkersNonsenseGivesNoNegativeTime) {
   StepTally tally = Resumed();
   tally.Take(Beat(INT64_MAX, NAN, INFINITY));

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/logs/settings_json.h"
@@ -87,9 +88,9 @@ absl::Status CheckHistoryFile(const std::string& path) {
   const ssize_t size = file ? pread(file.get(), head.data(), head.size(), 0) : 0;
   head.resize(std::max<ssize_t>(size, 0));
   // The first line may have been cut short, and a crash of the machine can leave zeros.
-  constexpr std::string_view kOpening = R"({"version":)";
+  constexpr std::string_view kOpening = R"({"version":1,"event":)";
   std::erase_if(head, [](char c) { return c == '\0' || c == ' ' || c == '\r'; });
-  if (head.contains(kOpening) || kOpening.starts_with(head.substr(0, head.find('\n'))))
+  if (head.contains(kOpening) || kOpening.starts_with(absl::StripAsciiWhitespace(head)))
     return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "--history ", path, ": the file exists and is not a history; choose another name"));

@@ -12,16 +12,17 @@ namespace {
 using v1::TimeSpent;
 
 constexpr auto kParts = std::to_array<TimePart>({
-    {"training", "steps that were new", &TimeSpent::training_ms, &TimeSpent::set_training_ms},
+    {"training", "steps that were done for the first time", &TimeSpent::training_ms,
+     &TimeSpent::set_training_ms},
     {"redoing", "steps that were done again", &TimeSpent::redoing_ms, &TimeSpent::set_redoing_ms},
     {"saving", "pauses for checkpoints", &TimeSpent::saving_ms, &TimeSpent::set_saving_ms},
     {"starting", "from the workers' start to their first step", &TimeSpent::starting_ms,
      &TimeSpent::set_starting_ms},
-    {"stalled", "from the last step until a failure was known", &TimeSpent::stalled_ms,
+    {"stalled", "from the last step until ptlaunch noticed a failure", &TimeSpent::stalled_ms,
      &TimeSpent::set_stalled_ms},
-    {"stopping", "until the workers had exited", &TimeSpent::stopping_ms,
-     &TimeSpent::set_stopping_ms},
-    {"waiting", "for nodes, checks or a back-off", &TimeSpent::waiting_ms,
+    {"stopping", "from a failure or the last step until the workers had exited",
+     &TimeSpent::stopping_ms, &TimeSpent::set_stopping_ms},
+    {"waiting", "for nodes to be ready, or before a restart", &TimeSpent::waiting_ms,
      &TimeSpent::set_waiting_ms},
     {"unknown", "no steps were seen", &TimeSpent::unknown_ms, &TimeSpent::set_unknown_ms},
 });
@@ -89,6 +90,9 @@ void NoteSteps(const v1::Generation& entry, v1::Timesheet& sheet) {
     const int64_t last = entry.last_step().step();
     sheet.set_best_step(is_comparable ? std::max(last, sheet.best_step()) : last);
     sheet.set_numbering(entry.numbering());
+  } else if (entry.spent().training_ms() > 0) {
+    sheet.clear_best_step();
+    sheet.clear_numbering();
   }
   TimeSpent& spent = *sheet.mutable_spent();
   spent.set_unknown_ms(spent.unknown_ms() - sheet.stepless_ms());
@@ -160,6 +164,7 @@ v1::Timesheet TimesheetAfter(const v1::Generation& newest, int64_t now_ms) {
 
 std::string DescribeMillis(int64_t millis) {
   const int64_t seconds = (millis + 500) / 1000;
+  if (millis < 100) return absl::StrCat(millis, " ms");
   if (millis < 9950) return absl::StrFormat("%.1f s", static_cast<double>(millis) / 1000);
   if (seconds < 120) return absl::StrCat(seconds, " s");
   if (seconds < 3600) return absl::StrCat(seconds / 60, " min ", seconds % 60, " s");
@@ -176,7 +181,7 @@ std::string DescribeGoodput(const v1::Timesheet& sheet) {
   const auto losses = TimeParts().subspan(1, kParts.size() - 2);
   const TimePart& largest =
       *std::ranges::max_element(losses, {}, [&](const TimePart& part) { return part.Of(spent); });
-  absl::StrAppend(&text, "; the largest loss is ", DescribeMillis(largest.Of(spent)), " ",
+  absl::StrAppend(&text, "; the largest loss of time is ", DescribeMillis(largest.Of(spent)), " ",
                   largest.name, " (", largest.meaning, ")");
   if (spent.unknown_ms() > largest.Of(spent))
     absl::StrAppend(&text, "; ", DescribeMillis(spent.unknown_ms()), " is unknown");

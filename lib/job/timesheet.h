@@ -48,9 +48,9 @@ void AccountFor(const v1::Ticket& ticket, const Sighting& sighting, v1::Generati
 // The totals at a time when `newest` is the run's newest generation, and no more is known of it.
 v1::Timesheet TimesheetAfter(const v1::Generation& newest, int64_t now_ms);
 
-// "0.4 s", "35 s", "12 min 5 s", "7 h 30 min".
+// "8 ms", "0.4 s", "35 s", "12 min 5 s", "7 h 30 min".
 std::string DescribeMillis(int64_t millis);
-// "goodput 91.2% of 7 h 30 min; the largest loss is ...".
+// "goodput 91.2% of 7 h 30 min; the largest loss of time is ...".
 std::string DescribeGoodput(const v1::Timesheet& sheet);
 
 }  // namespace ptlaunch

@@ -32,7 +32,7 @@ def test_a_reports_page_stays_small_and_shows_markup_as_text(hosts, tmp_path, no
     hosts.launch("node1", "report", "history.jsonl", "--html", "page.html").expect()
     page = browse(hosts, f"file://{tmp_path}/page.html")
     assert "job &lt;/h1&gt;&lt;script&gt; succeeded</h1>" in page
-    assert "last words: &lt;img src=x onerror=alert(1)&gt;</td>" in page
+    assert "last output: &lt;img src=x onerror=alert(1)&gt;</td>" in page
     assert "onmouseover" not in re.sub('"[^"]*"|>[^<]*<', "", page)
     assert page.count('class="lane ') == lanes
     assert ("1998 other hosts" in page) == (nodes == 2000)

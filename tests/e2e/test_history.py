@@ -155,7 +155,9 @@ def kill_node(run):
 
 def test_a_bad_history_path_is_refused_and_loses_nothing(launch, tmp_path):
     (tmp_path / "train.py").write_text("print('mine')\n")
+    (tmp_path / "config.json").write_text('{\n  "version": 1,\n  "nnodes": 2\n}\n')
     for flags, message in [
+        (["--history", "config.json"], "is not a history"),
         (["--history", "train.py"], "is not a history"),
         (["--history", "."], "it is a folder"),
         (["--history", "no/such/file"], "cannot write there"),

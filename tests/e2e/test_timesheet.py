@@ -69,7 +69,7 @@ def test_the_parts_match_the_workers_own_clock(launch, port, tmp_path, kind):
     largest = max(PARTS[1:], key=time.get)
     last_line = err.splitlines()[-1]
     assert last_line.startswith(f"ptlaunch: goodput {100 * report['goodput']:.1f}% of ")
-    assert re.search(rf"the largest loss is [\d.]+ s {largest} \(", last_line)
+    assert re.search(rf"the largest loss of time is [\d.]+ s {largest} \(", last_line)
 
 
 def test_steps_without_numbers_are_not_taken_to_be_repeated(launch, port, tmp_path):
@@ -111,3 +111,24 @@ def test_a_running_job_shows_its_time_and_an_undisturbed_job_ends_in_silence(lau
     assert "class='part training'" in fetch(http, "/")
     (tmp_path / "done").touch()
     assert "goodput" not in job.expect().err
+
+
+def test_a_new_optimizer_and_a_heartbeat_thread_mislead_nothing(launch, tmp_path):
+    (tmp_path / "job.py").write_text("""import threading, time, torch, ptlaunch
+class Slow:
+    def __reduce__(self):
+        time.sleep(0.3)
+        return dict, ()
+for stage in range(2):
+    optimizer = torch.optim.Adam([torch.nn.Parameter(torch.ones(1))])
+    optimizer.param_groups[0]["params"][0].grad = torch.ones(1)
+    for step in range(5):
+        optimizer.step()
+    beat = threading.Thread(target=ptlaunch.heartbeat)
+    beat.start(), beat.join()
+    torch.save(Slow(), "saved")
+""")
+    launch("--report", "report.json", "job.py").expect()
+    report = read_report(tmp_path)
+    assert report["generations"][0]["steps_numbered"] is None
+    assert report["time"]["saving"] >= 0.59

@@ -160,6 +160,7 @@ void Cluster::CarryOut(Agent& agent, const agent::Effect& effect) {
                  },
                  [&](const agent::KillWorkers&) { end_workers(SIGKILL); },
                  [&](agent::CheckHealth check) { agent.checks.push_back(check); },
+                 [](const HistoryEntry&) {},
                  [&](const JobEvent& event) { agent.events.push_back(event); },
                  [&](const agent::Say& say) {
                    agent.said += say.scope == agent::Say::Scope::kVerbose ? "" : say.text + "\n";

@@ -155,5 +155,5 @@ def test_report_explains_the_reports_of_the_release(launch, tmp_path):
     assert (story["outcome"], story["goodput"], story["advice"]) == ("cancelled", None, [])
     assert [host["failures"] for host in story["hosts"]] == [1]
     text = launch("report", "report.json", "--html", "page.html").expect().out
-    assert "exited with code 3; its last words: oops" in text
+    assert "exited with code 3; its last output: oops" in text
     assert "<h2>Timeline</h2>" in (tmp_path / "page.html").read_text()

@@ -29,12 +29,6 @@ TimeSpent LostTo(const Analysis& analysis, std::initializer_list<v1::Cause::Kind
   return sum;
 }
 
-TimeSpent LostToAllCauses(const Analysis& analysis) {
-  TimeSpent sum;
-  for (const Loss& loss : analysis.losses) Add(sum, loss.spent);
-  return sum;
-}
-
 std::string OnHosts(const Analysis& analysis) {
   std::vector<std::string_view> names;
   for (const NotableHost& host : analysis.hosts) {
@@ -71,9 +65,9 @@ std::string OnCheckpoints(const Analysis& analysis) {
   if (saves == 0 && Matters(analysis, spent.redoing_ms())) {
     return absl::StrCat("Repeated steps took ", DescribeMillis(spent.redoing_ms()),
                         ", and no save was seen. Save with ptlaunch.checkpoint, which is cheap "
-                        "enough to call every few steps");
+                        "enough to call every few steps, and add --checkpoint-dir");
   }
-  if (saves == 0 || steps == 0 || failures == 0) return "";
+  if (saves == 0 || listed.saving_ms() < saves || steps == 0 || failures == 0) return "";
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);
   };
@@ -82,15 +76,13 @@ std::string OnCheckpoints(const Analysis& analysis) {
   const double pause = ratio(listed.saving_ms(), saves);
   const double now = ratio(working, saves);
   const double best = std::max(step, std::sqrt(2 * pause * ratio(working, failures)));
-  const std::string premise = absl::StrFormat(
-      "A save paused the job for %.3g s, and the job failed once in %s of work (%s in all). ",
-      pause / 1000, DescribeMillis(working / failures), Count(failures, "failure"));
-  const std::string interval =
-      absl::StrCat("a checkpoint interval of ", DescribeMillis(std::llround(best)), ", or ",
-                   Count(std::llround(best / step), "step"));
-  if (now < 1.5 * best && best < 1.5 * now) return "";
-  return absl::StrCat(premise, "That rate calls for ", interval, "; the script saved every ",
-                      DescribeMillis(std::llround(now)));
+  const bool fits = now < 1.5 * best && best < 1.5 * now;
+  return absl::StrCat(fits ? "Keep" : "Use", " a checkpoint interval of about ",
+                      DescribeMillis(std::llround(best)), " (",
+                      Count(std::llround(best / step), "step"), "); the script's average was ",
+                      DescribeMillis(std::llround(now)), ". A call to save took ",
+                      DescribeMillis(std::llround(pause)), ", and the job had ",
+                      Count(failures, "failure"), " in ", DescribeMillis(working), " of work");
 }
 
 std::string OnHangs(const Analysis& analysis) {
@@ -107,11 +99,17 @@ std::string OnHangs(const Analysis& analysis) {
                         " before its failures were known. Add --hang-timeout auto");
   }
   return absl::StrCat("Hangs lasted ", DescribeMillis(hung), " under --hang-timeout ", *timeout,
-                      ". If the script never pauses that long, give fewer seconds");
+                      ". If the script never pauses that long, give fewer seconds. A hang soon "
+                      "after a start lasts until --startup-timeout");
 }
 
 std::string OnStarts(const Analysis& analysis) {
-  const int64_t starting = LostToAllCauses(analysis).starting_ms();
+  int64_t starting = 0;
+  for (const Run& run : analysis.story.runs) {
+    // The preloaded process does not outlive a run.
+    for (const auto& [number, generation] : run.generations)
+      starting += number > 1 ? generation.spent.starting_ms() : 0;
+  }
   if (!Matters(analysis, starting) || SettingsOf(analysis).preload == "auto") return "";
   return absl::StrCat("Starting the workers again took ", DescribeMillis(starting),
                       ". Add --preload=auto, so that a restart skips Python's imports");

@@ -8,7 +8,7 @@
 
 namespace ptlaunch::report {
 
-// What to change for the next run. Each entry gives the evidence, and then the change.
+// What to change for the next run. Each entry gives a change and its evidence.
 std::vector<std::string> Advise(const Analysis& analysis);
 
 }  // namespace ptlaunch::report

@@ -9,6 +9,7 @@
 
 #include "lib/failure/cause.h"
 #include "lib/job/timesheet.h"
+#include "lib/text/text.h"
 
 namespace ptlaunch::report {
 namespace {
@@ -107,7 +108,7 @@ std::vector<Loss> LossesOf(const Story& story) {
 }
 
 std::vector<NotableHost> HostsOf(const Story& story) {
-  std::map<std::string, NotableHost> by_name;
+  std::map<std::string, NotableHost, decltype(&NaturalLess)> by_name(&NaturalLess);
   for (const Run& run : story.runs) {
     for (const auto& [name, host] : run.hosts) {
       if (host.failures == 0 && !host.evicted && host.reason.empty()) continue;

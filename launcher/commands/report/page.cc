@@ -17,6 +17,7 @@ namespace {
 
 // In a job with more hosts, only those that failed, came or went get a lane of their own.
 constexpr size_t kMostLanes = 24;
+constexpr size_t kMostRowsInFront = 12;
 
 constexpr std::string_view kHead = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -169,10 +170,10 @@ std::string RenderPage(const Analysis& analysis) {
   }
   absl::StrAppend(&out, control::RenderTimeBar(analysis.total.spent()),
                   Timeline(analysis.story).Render());
-  // The events come last, because they can fill many screens.
+  // A long list would push the conclusions off the screen.
   std::vector<Section> sections = Sections(analysis);
   std::ranges::stable_partition(
-      sections, [](const Section& section) { return section.title != "What happened"; });
+      sections, [](const Section& section) { return section.rows.size() <= kMostRowsInFront; });
   for (const Section& section : sections) {
     absl::StrAppend(&out, "<h2>", section.title, "</h2><table>");
     for (const Section::Row& row : section.rows) {

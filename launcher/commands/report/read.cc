@@ -233,6 +233,8 @@ absl::StatusOr<Story> ReadHistory(std::string_view text) {
                                    "history from --history that has a whole line");
   }
   for (Run& run : story.runs) Complete(/*has_host_records=*/true, run);
+  // The user may have joined several files.
+  std::ranges::stable_sort(story.runs, {}, &Run::began_ms);
   return story;
 }
 

@@ -51,8 +51,10 @@ std::string_view InWords(v1::Cause::Kind kind) {
   }
 }
 
+std::string Times(int64_t count) { return count == 1 ? "once" : Count(count, "time"); }
+
 std::string Describe(const Cause& cause) {
-  return absl::StrCat(cause.summary, cause.error.empty() ? "" : "; its last words: ", cause.error);
+  return absl::StrCat(cause.summary, cause.error.empty() ? "" : "; its last output: ", cause.error);
 }
 
 std::string DescribeEnd(const Run& run) {
@@ -71,7 +73,11 @@ std::string DescribeEnd(const Generation& generation) {
                   : outcome == "reformed"   ? "ended"
                   : outcome == "unfinished" ? "was last seen"
                                             : outcome);
-  if (generation.last_step) absl::StrAppend(&text, " after step ", generation.last_step->step());
+  if (const auto& last = generation.last_step) {
+    absl::StrAppend(&text, " after ",
+                    generation.numbering.empty() ? Count(last->step(), "step")
+                                                 : absl::StrCat("step ", last->step()));
+  }
   return generation.cause ? absl::StrCat(text, ": ", Describe(*generation.cause)) : text;
 }
 
@@ -99,9 +105,16 @@ std::vector<Event> EventsOf(const Run& run) {
   }
   for (const auto& [name, host] : run.hosts) {
     if (host.evicted_ms == 0) continue;
-    const auto later = std::ranges::find_if(
-        events, [&](const Event& event) { return event.first > host.evicted_ms; });
-    events.emplace(later, host.evicted_ms, name + " was evicted");
+    // The news of an eviction comes with the start of the generation that runs without the host.
+    int64_t time = host.evicted_ms;
+    for (const auto& [number, generation] : run.generations) {
+      if (generation.started_ms <= host.evicted_ms &&
+          host.evicted_ms < generation.started_ms + 1000)
+        time = generation.started_ms;
+    }
+    const auto later =
+        std::ranges::find_if(events, [time](const Event& event) { return event.first >= time; });
+    events.emplace(later, time, name + " was evicted");
   }
   return events;
 }
@@ -113,7 +126,8 @@ Section Events(const Story& story) {
   };
   for (const auto& [index, run] : std::views::enumerate(story.runs)) {
     const bool is_one_of_several = story.runs.size() > 1;
-    if (is_one_of_several) add(run.began_ms, absl::StrCat("run ", index + 1, " began"));
+    if (is_one_of_several)
+      add(run.began_ms, absl::StrCat("run ", index + 1, " began as job ", run.job_id));
     for (auto& [time, text] : EventsOf(run)) add(time, std::move(text));
     if (is_one_of_several) add(run.last_ms, absl::StrCat("run ", index + 1, " ", DescribeEnd(run)));
   }
@@ -126,15 +140,14 @@ Section Events(const Story& story) {
 }
 
 Section Hosts(const Analysis& analysis, bool to_report) {
-  Section section{to_report ? "Hosts to report"
-                            : "Hosts whose workers failed, perhaps through no fault of the host"};
+  Section section{to_report ? "Hosts to report" : "Hosts on which a worker failed"};
   int omitted = 0;
   for (const NotableHost& host : analysis.hosts) {
     if (host.should_be_reported() != to_report) continue;
     std::vector<std::string> facts;
     if (host.record.failures > 0 && !host.record.reason.contains("blamed for"))
-      facts.push_back("blamed for " + Count(host.record.failures, "failure"));
-    if (host.losses > 0) facts.push_back("lost " + Count(host.losses, "time"));
+      facts.push_back(Count(host.record.failures, "failure"));
+    if (host.losses > 0) facts.push_back("lost " + Times(host.losses));
     if (host.record.evicted) facts.emplace_back("evicted");
     std::string text = absl::StrJoin(facts, ", ");
     if (!host.record.reason.empty())
@@ -188,9 +201,10 @@ Section Losses(const Analysis& analysis) {
     }
     // Without steps, nobody can tell how long the workers took to start or how much they repeated.
     const bool is_known = analysis.total.shows_steps();
-    section.rows.push_back({std::string(InWords(loss.kind)), Count(loss.count, "time"),
-                            is_known ? DescribeMillis(WallOf(loss.spent)) : "unknown",
-                            absl::StrJoin(parts, ", ")});
+    section.rows.push_back(
+        {std::string(InWords(loss.kind)), Times(loss.count),
+         is_known ? DescribeMillis(WallOf(loss.spent)) : "unknown",
+         parts.empty() ? "" : absl::StrCat("(", absl::StrJoin(parts, ", "), ")")});
   }
   return section;
 }

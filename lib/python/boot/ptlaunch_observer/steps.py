@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from time import monotonic, time_ns
 from typing import Any
@@ -27,7 +28,6 @@ class Clock:
         self.ends: collections.deque[tuple[int, int]] = collections.deque(maxlen=256)
 
     def tick(self) -> None:
-        saves.note_step()
         self.count += 1
         self.ends.append((self.count, time_ns()))
 
@@ -40,6 +40,8 @@ _numbers: dict[str, float | str] = {}
 _heartbeat: dict[str, object] = {}
 # How many optimizer steps the job had made before this process's first, if that is known.
 _earlier_steps: int | None = None
+_is_count_restored = False
+_optimizers: weakref.WeakSet[object] = weakref.WeakSet()
 # The fields of the board's message that describe the first optimizer step.
 _first = ""
 # Each of these is called once, when the start-up is over.
@@ -81,12 +83,14 @@ def _count(optimizer: object) -> None:
     if id(optimizer) in _stepped or not _stepped or len(_stepped) > 4096:
         _stepped.clear()
         optimizer_clock.tick()
+        saves.note_step()
         note_training()
     _stepped.add(id(optimizer))
+    with contextlib.suppress(Exception):
+        if not _is_count_restored and optimizer not in _optimizers:
+            _optimizers.add(optimizer)
+            _take_count_of(optimizer)
     if not _first:
-        with contextlib.suppress(Exception):
-            if _earlier_steps is None:
-                set_optimizer_steps(_steps_in_state(optimizer))
         _first = f'"first_time":{monotonic()},"first_saved":{saves.seconds}'
     text = f'"count":{optimizer_clock.count},"time":{monotonic()},"saved":{saves.seconds},{_first}'
     if _earlier_steps is not None:
@@ -95,11 +99,21 @@ def _count(optimizer: object) -> None:
         shared.write(board.OPTIMIZER_STEP, f"{{{text}}}")
 
 
+def _take_count_of(optimizer: object) -> None:
+    global _earlier_steps
+    if not _first:
+        steps = _steps_in_state(optimizer)
+        _earlier_steps = None if steps is None else steps - 1
+    elif optimizer_clock.count > 2:
+        # An optimizer that comes late counts anew, and the next generation may start with it.
+        _earlier_steps = None
+
+
 def _steps_in_state(optimizer: Any) -> int | None:
     """Most optimizers count their steps, and a checkpoint restores that count. SGD has none."""
     torch = sys.modules["torch"]
     places = (*itertools.islice(optimizer.state.values(), 1), optimizer.param_groups[0])
-    value = next((place["step"] for place in places if "step" in place), None)
+    value: Any = next((place["step"] for place in places if "step" in place), None)
     # Reading a tensor waits for its GPU, which would spoil the capture of a CUDA graph.
     if type(value) is torch.Tensor and (
         value.device.type == "cpu"
@@ -115,7 +129,9 @@ def optimizer_steps() -> int | None:
 
 
 def set_optimizer_steps(steps: int | None) -> None:
-    global _earlier_steps
+    """For ptlaunch.checkpoint.restore()."""
+    global _earlier_steps, _is_count_restored
+    _is_count_restored = steps is not None
     _earlier_steps = None if steps is None else steps - optimizer_clock.count
 
 
@@ -126,6 +142,8 @@ def heartbeat(step: int | None, numbers: Mapping[str, float]) -> bool:
         return False
     if step is None or step != _heartbeat.get("step"):
         heartbeat_clock.tick()
+        if optimizer_clock.count == 0:  # Otherwise this may be a thread that does not train.
+            saves.note_step()
     if not _heartbeat or (step is not None and "step" not in _heartbeat):
         _heartbeat.update(first_time=monotonic(), first_saved=saves.seconds, first_step=step)
     if step is not None:
