@@ -71,6 +71,11 @@ class Result:
     def total(self) -> float:
         return sum(self.lost.values())
 
+    @property
+    def beyond_timeouts(self) -> float:
+        """Every launcher must wait out one hang timeout and one lease."""
+        return self.total - HANG_TIMEOUT - LEASE
+
 
 def schedule(seed: int) -> list[Blow]:
     """The phases are spread evenly, so the mean fault comes half an interval after a save."""
@@ -179,6 +184,8 @@ def goodput(peers: Path) -> Iterator[Row]:
     work, best_name = "Time lost over five faults", f"the best peer, {best.name}"
     yield Row(work, "s", ours.total, "torchrun", torchrun.total, 10)
     yield Row(work, "s", ours.total, best_name, best.total, 3)
+    beyond = f"{work}, beyond the two timeouts"
+    yield Row(beyond, "s", ours.beyond_timeouts, "torchrun", torchrun.beyond_timeouts)
     yield Row(f"{work}, script unchanged", "s", unchanged.total, "torchrun", torchrun.total)
     yield Row(f"{work}, script unchanged", "s", unchanged.total, best_name, best.total)
 

@@ -16,6 +16,8 @@ import release
 import restarts
 import saves
 import servers
+import timesheet
+import trainer
 from measure import BUILT, GIVE_UP, Row, leave_the_network, output
 
 
@@ -33,6 +35,8 @@ BENCHMARKS = {
         overhead.idle,
         overhead.logs,
         observer.observer,
+        timesheet.timesheet,
+        trainer.trainer,
         restarts.cold_start,
         restarts.rank_killed,
         restarts.node_killed,
@@ -103,6 +107,8 @@ def main() -> None:
         restarts.install_ft_launcher(options.peers)
     if {"goodput", "checkpoint_pause"} & set(names):
         saves.install_dlrover(options.peers)
+    if "trainer" in names:
+        trainer.install_trainer(options.peers)
     is_root = os.getuid() == 0
     leave_the_network()
     rows: list[Row] = []
