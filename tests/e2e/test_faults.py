@@ -30,7 +30,7 @@ def test_the_report_has_the_cause_and_every_generation(launch, port, tmp_path):
         for g in report["generations"]
     ]
     assert history == [(7, True, 1), (8, False, 1)]
-    page = (ROOT / "docs/failures.md").read_text()
+    page = (ROOT / "docs/goodput.md").read_text()
     assert [
         key for key in [*report, *cause, *report["generations"][0]] if f"`{key}`" not in page
     ] == []

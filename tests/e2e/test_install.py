@@ -7,7 +7,7 @@ import pytest
 
 from harness import PTLAUNCH, ROOT, sh
 
-COMMANDS = ["run", "plan", "check", "status", "stacks", "drain", "stop", "coordinator"]
+COMMANDS = ["run", "plan", "check", "report", "status", "stacks", "drain", "stop", "coordinator"]
 
 
 def test_the_reference_lists_the_parsers_flags(launch):
