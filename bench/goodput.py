@@ -184,6 +184,8 @@ def goodput(peers: Path) -> Iterator[Row]:
     work, best_name = "Time lost over five faults", f"the best peer, {best.name}"
     yield Row(work, "s", ours.total, "torchrun", torchrun.total, 10)
     yield Row(work, "s", ours.total, best_name, best.total, 3)
+    defaults = results["defaults"]
+    yield Row(work, "s", ours.total, defaults.name, defaults.total)
     beyond = f"{work}, beyond the two timeouts"
     yield Row(beyond, "s", ours.beyond_timeouts, "torchrun", torchrun.beyond_timeouts)
     yield Row(f"{work}, script unchanged", "s", unchanged.total, "torchrun", torchrun.total)

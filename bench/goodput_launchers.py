@@ -54,6 +54,12 @@ def torchrun() -> Launcher:
     return Launcher("torchrun", command, "torch", OWN_STORE, has_standby=False)
 
 
+def torchrun_with_defaults() -> Launcher:
+    """As most people run it: without the short lease and last call of --rdzv-conf."""
+    command = [measure.TORCHRUN, *like_torchrun()[:-2]]
+    return Launcher("torchrun, default rendezvous", command, "torch", OWN_STORE, has_standby=False)
+
+
 def ft_launcher(programs: Path) -> Launcher:
     """Hot spares and heartbeats as in its usage guide. nvrx-control lets it outlive node 0."""
     meet = [
@@ -107,6 +113,7 @@ def launchers(peers: Path) -> dict[str, Launcher]:
         "ptlaunch": ptlaunch("ptlaunch", "ptlaunch", "--checkpoint-dir", "{folder}/saved"),
         "unchanged": ptlaunch("ptlaunch, script unchanged", "torch"),
         "torchrun": torchrun(),
+        "defaults": torchrun_with_defaults(),
         "ft_launcher": ft_launcher(peers.absolute() / "ft_launcher/bin"),
         "dlrover": dlrover(peers.absolute() / "dlrover/bin"),
     }

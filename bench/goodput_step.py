@@ -76,7 +76,8 @@ class Plain:
 class Ptlaunch(Plain):
     def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
         super().__init__(model, optimizer)
-        self.checkpoint = importlib.import_module("ptlaunch").checkpoint
+        self.package = importlib.import_module("ptlaunch")
+        self.checkpoint = self.package.checkpoint
         self.state = {"model": model, "optimizer": optimizer, "bulk": self.bulk}
 
     def save(self, step: int) -> None:
@@ -84,6 +85,9 @@ class Ptlaunch(Plain):
 
     def restore(self) -> int:
         return self.checkpoint.restore(self.state) or 0
+
+    def heartbeat(self) -> None:
+        self.package.heartbeat()
 
 
 class Nvrx(Plain):
