@@ -20,7 +20,7 @@ torch.optim.SGD([torch.ones(1)]).step()
 dist.init_process_group("gloo")
 del sys.modules["ptlaunch_observer"]
 os.environ["PTLAUNCH_OBSERVE"] = "on"
-sys.path.append(os.environ["PYTHONPATH"])
+sys.path.append(sys.modules["ptlaunch_path"].FOLDER)
 def observe():
     import ptlaunch_observer
     ptlaunch_observer.install()

@@ -71,18 +71,6 @@ std::expected<std::string, int> LogFolder::MakeAttempt(int restarts_used, int64_
   return attempt;
 }
 
-// No link ends in .log or leads to a folder, so a search for torchrun's files finds each file once.
-void LogFolder::LinkByRank(const std::string& file, int rank, std::string hostname,
-                           int64_t generation, Stream stream) const {
-  std::ranges::replace(hostname, '/', '_');
-  const fs::path links = fs::path(path_) / "ranks";
-  const std::string name = absl::StrCat("rank", rank, ".", Printable(hostname), ".generation",
-                                        generation, stream == Stream::kStdout ? ".out" : ".err");
-  std::error_code ignored;
-  fs::create_directory(links, ignored);
-  fs::create_symlink(fs::path(file).lexically_relative(links), links / name, ignored);
-}
-
 void LogFolder::CleanUp() const {
   if (path_.empty()) return;
   std::error_code ignored;
@@ -91,6 +79,15 @@ void LogFolder::CleanUp() const {
   } else {
     fs::remove_all(path_, ignored);
   }
+}
+
+// The link does not end in .log, so a search for torchrun's files still finds each file once.
+void LinkByRank(const std::string& file, int rank, std::string hostname, Stream stream) {
+  std::ranges::replace(hostname, '/', '_');
+  const std::string name = absl::StrCat("rank", rank, ".", Printable(hostname),
+                                        stream == Stream::kStdout ? ".out" : ".err");
+  std::error_code ignored;
+  fs::create_symlink(fs::path(file).filename(), fs::path(file).replace_filename(name), ignored);
 }
 
 }  // namespace ptlaunch::agent

@@ -2,9 +2,9 @@
 //
 //   FOLDER/JOBID_XXXXXX/attempt_RESTARTS/LOCAL_RANK/{stdout.log,stderr.log,error.json}
 //
-// That layout shows neither the host nor the global rank, so each log file also has a link:
+// That layout shows neither the host nor the global rank, so each log file has a link beside it:
 //
-//   FOLDER/JOBID_XXXXXX/ranks/rankRANK.HOST.generationN.{out,err}
+//   rankRANK.HOST.{out,err}
 #ifndef PTLAUNCH_AGENT_LOGS_LOG_FOLDER_H_
 #define PTLAUNCH_AGENT_LOGS_LOG_FOLDER_H_
 
@@ -35,10 +35,6 @@ class LogFolder {
   std::expected<std::string, int> MakeAttempt(int restarts_used, int64_t generation,
                                               int nproc) const;
 
-  // A file system may have no links, and the job then does without them.
-  void LinkByRank(const std::string& file, int rank, std::string hostname, int64_t generation,
-                  Stream stream) const;
-
   // Removes the folder if nobody asked for it, or if no generation ran.
   void CleanUp() const;
 
@@ -47,6 +43,9 @@ class LogFolder {
   std::string warning_;
   bool kept_ = false;
 };
+
+// A file system may have no links, and the job then does without them.
+void LinkByRank(const std::string& file, int rank, std::string hostname, Stream stream);
 
 }  // namespace ptlaunch::agent
 

@@ -217,8 +217,8 @@ void Output::Connect(const v1::Ticket& ticket, int local_rank, Stream stream, Fd
   if (Choose(job_.logging, !attempt_.empty(), local_rank, stream).to_file)
     route.file = OpenLog(WorkerPath(local_rank, FileName(stream)));
   if (route.file) {
-    folder_.LinkByRank(WorkerPath(local_rank, FileName(stream)), ticket.base_rank() + local_rank,
-                       job_.hostname, ticket.generation(), stream);
+    LinkByRank(WorkerPath(local_rank, FileName(stream)), ticket.base_rank() + local_rank,
+               job_.hostname, stream);
   }
   // A redirected stream whose file could not be made goes to the console, so that it is not lost.
   const auto [teed, to_file, shown, prefixed] =

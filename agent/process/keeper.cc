@@ -18,6 +18,7 @@
 #include "agent/logs/final_files.h"
 #include "lib/failure/cause.h"
 #include "lib/failure/last_resort.h"
+#include "lib/failure/report.h"
 #include "lib/os/event_loop.h"
 #include "lib/os/process_table.h"
 #include "lib/os/shortage.h"
@@ -92,7 +93,8 @@ void Sweep(const std::vector<pid_t>& spared) {
 
 // Writes what the agent could not, and returns the exit code.
 int EndForAgent(const Job& job, const v1::Cause& cause) {
-  const std::string message = "job failed: " + cause.summary();
+  const std::string message =
+      absl::StrCat("job failed: ", cause.summary(), When(absl::ToUnixMillis(absl::Now())));
   WriteFinalFiles(job, {cause, message}).IgnoreError();
   // Signals are blocked here, so nothing could end a write to a stalled reader.
   pollfd console{.fd = STDERR_FILENO, .events = POLLOUT};

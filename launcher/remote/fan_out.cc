@@ -16,10 +16,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "launcher/remote/fan_out_core.h"
 #include "launcher/remote/line_merger.h"
 #include "launcher/remote/start.h"
 #include "lib/failure/cause.h"
+#include "lib/failure/report.h"
 #include "lib/os/signals.h"
 #include "lib/os/spawn.h"
 
@@ -117,7 +119,10 @@ class Supervisor {
             Post(SpawnFailed{start.link, std::string(status.message())});
         },
         [this](SendJob& send) { Send(links_[send.link]); },
-        [this](Announce& announce) { merger_.Say(std::move(announce.text)); },
+        [this](Announce& announce) {
+          if (announce.is_failure) announce.text += When(absl::ToUnixMillis(absl::Now()));
+          merger_.Say(std::move(announce.text));
+        },
         [this](SignalNodes& send) { SendToAll(send.signal); },
         [this](HangUpAfter& timer) { hang_up_.Start(timer.delay); },
         [this](GiveUpAfter& timer) { give_up_.Start(timer.delay); },

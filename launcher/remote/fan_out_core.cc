@@ -254,7 +254,7 @@ void FanOutCore::Conclude(const LinkEnded& last) {
 void FanOutCore::Fail(int code, const std::string& message) {
   if (exit_code_) return;
   exit_code_ = code;
-  effects_.emplace_back(Announce{Printable(message)});
+  effects_.emplace_back(Announce{Printable(message), /*is_failure=*/true});
   HangUp();
 }
 

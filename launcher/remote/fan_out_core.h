@@ -101,6 +101,8 @@ struct SendJob {
 };
 struct Announce {
   std::string text;
+  // The text says why the job has ended, and so gets the time.
+  bool is_failure = false;
 };
 // Signal 0 only shows the nodes that the launcher is alive.
 struct SignalNodes {

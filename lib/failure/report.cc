@@ -70,10 +70,6 @@ std::string DescribeEvidence(const Cause& cause) {
   return text;
 }
 
-std::string When(int64_t unix_millis) {
-  return unix_millis == 0 ? "" : absl::StrCat(" [", LocalTime(unix_millis), "]");
-}
-
 std::string Who(int rank, int local_rank, int pid, std::string_view hostname,
                 std::string_view device) {
   return absl::StrCat("rank ", rank, " (", hostname, device.empty() ? "" : ", ", device,
@@ -115,6 +111,10 @@ Cause CauseOfRaising(const std::string& traceback, int rank, int local_rank,
   cause.mutable_evidence()->set_traceback(traceback);
   cause.mutable_evidence()->set_error_message(ErrorLine(traceback));
   return cause;
+}
+
+std::string When(int64_t unix_millis) {
+  return unix_millis == 0 ? "" : absl::StrCat(" [", LocalTime(unix_millis), "]");
 }
 
 std::string DescribeCause(const Cause& cause) {

@@ -29,6 +29,9 @@ v1::Cause CauseOf(const WorkerExited& exited, int rank, const std::string& hostn
 v1::Cause CauseOfRaising(const std::string& traceback, int rank, int local_rank,
                          const std::string& hostname, const std::string& device);
 
+// " [2031-05-04 13:20:07 CEST]", to follow a failure. Empty for 0.
+std::string When(int64_t unix_millis);
+
 // What happened, with the evidence.
 std::string DescribeCause(const v1::Cause& cause);
 

@@ -20,8 +20,8 @@ constexpr auto kParts = std::to_array<TimePart>({
      &TimeSpent::set_starting_ms},
     {"stalled", "from the last step until ptlaunch noticed a failure", &TimeSpent::stalled_ms,
      &TimeSpent::set_stalled_ms},
-    {"stopping", "from a failure or the last step until the workers had exited",
-     &TimeSpent::stopping_ms, &TimeSpent::set_stopping_ms},
+    {"stopping", "the workers' exit, after a failure or at the job's end", &TimeSpent::stopping_ms,
+     &TimeSpent::set_stopping_ms},
     {"waiting", "for nodes to be ready, or before a restart", &TimeSpent::waiting_ms,
      &TimeSpent::set_waiting_ms},
     {"unknown", "no steps were seen", &TimeSpent::unknown_ms, &TimeSpent::set_unknown_ms},
@@ -181,8 +181,8 @@ std::string DescribeGoodput(const v1::Timesheet& sheet) {
   const auto losses = TimeParts().subspan(1, kParts.size() - 2);
   const TimePart& largest =
       *std::ranges::max_element(losses, {}, [&](const TimePart& part) { return part.Of(spent); });
-  absl::StrAppend(&text, "; the largest loss of time is ", DescribeMillis(largest.Of(spent)), " ",
-                  largest.name, " (", largest.meaning, ")");
+  absl::StrAppend(&text, "; most time was lost to ", largest.name, ": ",
+                  DescribeMillis(largest.Of(spent)), " (", largest.meaning, ")");
   if (spent.unknown_ms() > largest.Of(spent))
     absl::StrAppend(&text, "; ", DescribeMillis(spent.unknown_ms()), " is unknown");
   return text;

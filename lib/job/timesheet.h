@@ -50,7 +50,7 @@ v1::Timesheet TimesheetAfter(const v1::Generation& newest, int64_t now_ms);
 
 // "8 ms", "0.4 s", "35 s", "12 min 5 s", "7 h 30 min".
 std::string DescribeMillis(int64_t millis);
-// "goodput 91.2% of 7 h 30 min; the largest loss of time is ...".
+// "goodput 91.2% of 7 h 30 min; most time was lost to ...".
 std::string DescribeGoodput(const v1::Timesheet& sheet);
 
 }  // namespace ptlaunch

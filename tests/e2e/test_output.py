@@ -185,7 +185,7 @@ def test_a_log_can_be_found_by_host_and_global_rank(launch, port, tmp_path):
     for node in [launch(*static(port, 2, rank), *flags) for rank in range(2)]:
         node.expect()
     (tmp_path / "logs").rename(tmp_path / "moved")
-    (out,) = tmp_path.glob(f"moved/*/ranks/rank3.{socket.gethostname()}.generation1.out")
+    (out,) = tmp_path.glob(f"moved/*/*/*/rank3.{socket.gethostname()}.out")
     assert out.read_text() == "out 3 1\n"
     assert out.with_suffix(".err").read_text() == "err 3\n"
     assert len(glob.glob(f"{tmp_path}/moved/**/*.log", recursive=True)) == 8

@@ -19,10 +19,8 @@ def test_the_job_exits_with_the_failed_workers_code_and_quotes_it(launch):
     worker = sh(r"[ $RANK = 1 ] || exec sleep 600; printf 'one\ntwo \033[2J\n' >&2; exit 42")
     job = launch(*TWO, *worker).expect(42)
     assert "job failed: rank 1 (" in job.err
-    assert job.err.endswith(
-        "exited with code 42; 1 other rank was stopped. Its last output:\n"
-        "  | one\n  | two \\x1b[2J\n"
-    )
+    assert "exited with code 42; 1 other rank was stopped [" in job.err
+    assert job.err.endswith("]. Its last output:\n  | one\n  | two \\x1b[2J\n")
 
 
 def test_a_signal_gives_128_plus_its_number(launch):

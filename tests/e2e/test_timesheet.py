@@ -69,7 +69,7 @@ def test_the_parts_match_the_workers_own_clock(launch, port, tmp_path, kind):
     largest = max(PARTS[1:], key=time.get)
     last_line = err.splitlines()[-1]
     assert last_line.startswith(f"ptlaunch: goodput {100 * report['goodput']:.1f}% of ")
-    assert re.search(rf"the largest loss of time is [\d.]+ s {largest} \(", last_line)
+    assert re.search(rf"most time was lost to {largest}: [\d.]+ s \(", last_line)
 
 
 def test_steps_without_numbers_are_not_taken_to_be_repeated(launch, port, tmp_path):

@@ -77,12 +77,15 @@ std::string OnCheckpoints(const Analysis& analysis) {
   const double now = ratio(working, saves);
   const double best = std::max(step, std::sqrt(2 * pause * ratio(working, failures)));
   const bool fits = now < 1.5 * best && best < 1.5 * now;
-  return absl::StrCat(fits ? "Keep" : "Use", " a checkpoint interval of about ",
+  const char* change = fits         ? "Keep saving as often"
+                       : now < best ? "Save less often"
+                                    : "Save more often";
+  return absl::StrCat(change, ": the best checkpoint interval is about ",
                       DescribeMillis(std::llround(best)), " (",
-                      Count(std::llround(best / step), "step"), "); the script's average was ",
-                      DescribeMillis(std::llround(now)), ". A call to save took ",
+                      Count(std::llround(best / step), "step"), "), and the script saved every ",
+                      DescribeMillis(std::llround(now)), " on average. Each call to save took ",
                       DescribeMillis(std::llround(pause)), ", and the job had ",
-                      Count(failures, "failure"), " in ", DescribeMillis(working), " of work");
+                      Count(failures, "failure"), " in ", DescribeMillis(working), " of training");
 }
 
 std::string OnHangs(const Analysis& analysis) {

@@ -202,8 +202,8 @@ Section Losses(const Analysis& analysis) {
     // Without steps, nobody can tell how long the workers took to start or how much they repeated.
     const bool is_known = analysis.total.shows_steps();
     section.rows.push_back(
-        {std::string(InWords(loss.kind)), Times(loss.count),
-         is_known ? DescribeMillis(WallOf(loss.spent)) : "unknown",
+        {std::string(InWords(loss.kind)), "happened " + Times(loss.count),
+         is_known ? "cost " + DescribeMillis(WallOf(loss.spent)) : "cost unknown",
          parts.empty() ? "" : absl::StrCat("(", absl::StrJoin(parts, ", "), ")")});
   }
   return section;
