@@ -47,7 +47,9 @@ Program DescribeProgram(FlagReader& flags, const std::vector<std::string>& words
   if (!is_switch)
     program.preload = absl::StrSplit(absl::StrReplaceAll(flags.Text("preload"), {{" ", ""}}), ',',
                                      absl::SkipEmpty());
-  program.learns_imports = std::erase(*program.preload, "auto") > 0;
+  program.learns_imports = std::erase_if(*program.preload, [](const std::string& name) {
+                             return absl::AsciiStrToLower(name) == "auto";
+                           }) > 0;
   return program;
 }
 

@@ -58,7 +58,7 @@ def main():
 shown = main()
 """
     packages = dict.fromkeys(["early", "inner", "late"], "")
-    shown = job(script, packages, own={"mine": PACKAGE + "import inner"})
+    shown = job(script, packages, "--preload=Auto", own={"mine": PACKAGE + "import inner"})
     assert shown == [[[True, False, False, False]] * 2, *[[[True, False, True, True]] * 2] * 2]
 
 

@@ -214,7 +214,7 @@ absl::StatusOr<Story> ReadHistory(std::string_view text) {
   Story story;
   for (const std::string_view raw : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     const Json line = Parse(raw);
-    if (const absl::Status status = CheckVersion(line); !status.ok()) return status;
+    if (absl::Status status = CheckVersion(line); !status.ok()) return status;
     if (!At(line, "event").is_string() || !line.contains("run")) {
       ++story.skipped_lines;
       continue;
@@ -242,7 +242,7 @@ absl::StatusOr<Story> ReadHistory(std::string_view text) {
 
 absl::StatusOr<Story> ReadStory(std::string_view text) {
   const Json whole = Parse(text);
-  if (const absl::Status status = CheckVersion(whole); !status.ok()) return status;
+  if (absl::Status status = CheckVersion(whole); !status.ok()) return status;
   if (!At(whole, "generations").is_array() || !whole.contains("written_by"))
     return ReadHistory(text);
   Story story;
