@@ -117,7 +117,9 @@ def test_log_files_are_the_same(launch, tmp_path):
         folder = tmp_path / program.name
         job = launch(*flags, "--log-dir", folder, *worker, program=program).expect()
         (run_folder,) = folder.iterdir()
-        files = [path for path in run_folder.rglob("*") if path.is_file()]
+        # ptlaunch adds a link beside each log, by global rank and host. test_output.py checks those.
+        links = [path for path in run_folder.glob("attempt_0/*/rank*") if path.is_symlink()]
+        files = [path for path in run_folder.rglob("*") if path.is_file() and path not in links]
         return {
             "mode": run_folder.stat().st_mode,
             "files": {str(path.relative_to(run_folder)): path.read_text() for path in files},
