@@ -44,7 +44,7 @@ bool HasLostTime(const Epilogue& at, const Ending& ending) {
   if (!ending.timesheet || !ending.timesheet->shows_steps()) return false;
   const v1::TimeSpent& spent = ending.timesheet->spent();
   return at.newest_ticket.generation() > 1 ||
-         (ending.cause && OutcomeFor(ending.cause->kind()) == "failed") ||
+         (ending.cause && OutcomeFor(ending.cause->kind()) == Outcome::kFailed) ||
          WallOf(spent) - spent.training_ms() >= kLossWorthTellingMs;
 }
 

@@ -83,10 +83,31 @@ bool IsFree(const Cause& cause) {
          cause.kind() == Cause::NODE_EVICTED || cause.kind() == Cause::HOSTS_CHECKED;
 }
 
-std::string_view OutcomeFor(Cause::Kind kind) {
+Outcome OutcomeFor(Cause::Kind kind) {
   if (kind == Cause::NODE_SIGNALLED || kind == Cause::NODE_DRAINED || kind == Cause::STOP_REQUESTED)
-    return "cancelled";
-  return IsFree(MakeCause(kind, "")) ? "reformed" : "failed";
+    return Outcome::kCancelled;
+  return IsFree(MakeCause(kind, "")) ? Outcome::kReformed : Outcome::kFailed;
+}
+
+Outcome OutcomeFor(std::optional<Cause::Kind> kind, bool has_ended) {
+  if (kind) return OutcomeFor(*kind);
+  return has_ended ? Outcome::kSucceeded : Outcome::kUnfinished;
+}
+
+std::string_view NameOf(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::kSucceeded:
+      return "succeeded";
+    case Outcome::kFailed:
+      return "failed";
+    case Outcome::kCancelled:
+      return "cancelled";
+    case Outcome::kReformed:
+      return "reformed";
+    case Outcome::kUnfinished:
+      return "unfinished";
+  }
+  std::unreachable();
 }
 
 }  // namespace ptlaunch

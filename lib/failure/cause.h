@@ -2,6 +2,8 @@
 #ifndef PTLAUNCH_LIB_FAILURE_CAUSE_H_
 #define PTLAUNCH_LIB_FAILURE_CAUSE_H_
 
+#include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "proto/messages.pb.h"
@@ -51,9 +53,23 @@ v1::Cause NodeEvicted(std::string_view hostname, std::string_view reason);
 // Whether a restart for this cause leaves the budget untouched.
 bool IsFree(const v1::Cause& cause);
 
-// What to call a generation that ended for this kind of cause: "cancelled" if a user or a scheduler
-// stopped the workers, "reformed" if the job itself changed its nodes or its set-up, or "failed".
-std::string_view OutcomeFor(v1::Cause::Kind kind);
+enum class Outcome : uint8_t {
+  kSucceeded,
+  kFailed,
+  // A user or a scheduler stopped the workers.
+  kCancelled,
+  // The job itself changed its nodes or its set-up.
+  kReformed,
+  // No end is known.
+  kUnfinished,
+};
+
+// The outcome of a generation that ended for this kind of cause.
+Outcome OutcomeFor(v1::Cause::Kind kind);
+// The same for any generation. One that has no cause has succeeded only if it has ended.
+Outcome OutcomeFor(std::optional<v1::Cause::Kind> kind, bool has_ended);
+// The outcome's word in reports.
+std::string_view NameOf(Outcome outcome);
 
 }  // namespace ptlaunch
 

@@ -23,10 +23,10 @@ Json ToJson(const v1::StepMark& mark) {
   return {{"step", mark.step()}, {"time", TimeAsJson(mark.time_ms())}};
 }
 
-// A generation without a cause has not succeeded unless it has ended.
-std::string_view OutcomeOf(const v1::Generation& generation) {
-  if (!generation.has_cause()) return generation.ended_ms() == 0 ? "unfinished" : "succeeded";
-  return OutcomeFor(generation.cause().kind());
+Outcome OutcomeOf(const v1::Generation& generation) {
+  return OutcomeFor(
+      generation.has_cause() ? std::optional(generation.cause().kind()) : std::nullopt,
+      generation.ended_ms() != 0);
 }
 
 // JSON has no numbers for these, and null would hide that a loss has diverged.
@@ -130,7 +130,7 @@ Json ToJson(const v1::Generation& generation) {
       {"started", TimeAsJson(generation.started_ms())},
       {"ended", TimeAsJson(generation.ended_ms())},
       {"stopped", TimeAsJson(generation.stopped_ms())},
-      {"outcome", OutcomeOf(generation)},
+      {"outcome", NameOf(OutcomeOf(generation))},
       {"cause", generation.has_cause() ? ToJson(generation.cause()) : Json()},
       {"cost_a_restart", generation.charged()},
       {"failed_ranks", generation.failed_ranks()},

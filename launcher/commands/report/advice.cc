@@ -59,7 +59,7 @@ std::string OnCheckpoints(const Analysis& analysis) {
                                    int64_t{1} << 40);
       const bool was_killed =
           !generation.cause && generation.ended_ms == 0 && &run != &analysis.story.runs.back();
-      failures += static_cast<int>(was_killed || OutcomeOf(generation) == "failed");
+      failures += static_cast<int>(was_killed || OutcomeOf(generation) == Outcome::kFailed);
     }
   }
   if (saves == 0 && Matters(analysis, spent.redoing_ms())) {

@@ -7,7 +7,6 @@
 #include <tuple>
 #include <utility>
 
-#include "lib/failure/cause.h"
 #include "lib/job/timesheet.h"
 #include "lib/text/text.h"
 
@@ -82,7 +81,7 @@ std::vector<Loss> LossesOf(const Story& story) {
         Add(open->spent, part);
       }
       idle_since = generation.ended_ms;
-      if (OutcomeOf(generation) == "succeeded") {
+      if (OutcomeOf(generation) == Outcome::kSucceeded) {
         open = nullptr;
         continue;
       }
@@ -144,17 +143,16 @@ Analysis Analyse(Story story) {
   return analysis;
 }
 
-bool IsFailure(v1::Cause::Kind kind) { return OutcomeFor(kind) == "failed"; }
-
-std::string_view OutcomeOf(const Generation& generation) {
-  if (generation.cause) return OutcomeFor(generation.cause->kind);
-  return generation.ended_ms == 0 ? "unfinished" : "succeeded";
+Outcome OutcomeOf(const Generation& generation) {
+  return OutcomeFor(generation.cause.transform([](const Cause& cause) { return cause.kind; }),
+                    generation.ended_ms != 0);
 }
 
-std::string_view OutcomeOf(const Run& run) {
-  if (!run.exit_code) return "unfinished";
-  if (run.exit_code == 0) return "succeeded";
-  return run.cause && OutcomeFor(run.cause->kind) == "cancelled" ? "cancelled" : "failed";
+Outcome OutcomeOf(const Run& run) {
+  if (!run.exit_code) return Outcome::kUnfinished;
+  if (run.exit_code == 0) return Outcome::kSucceeded;
+  const bool was_cancelled = run.cause && OutcomeFor(run.cause->kind) == Outcome::kCancelled;
+  return was_cancelled ? Outcome::kCancelled : Outcome::kFailed;
 }
 
 }  // namespace ptlaunch::report

@@ -4,10 +4,10 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "launcher/commands/report/story.h"
+#include "lib/failure/cause.h"
 
 namespace ptlaunch::report {
 
@@ -41,11 +41,8 @@ struct Analysis {
 
 Analysis Analyse(Story story);
 
-// Whether something went wrong, as opposed to a stop or a change of nodes that was wanted.
-bool IsFailure(v1::Cause::Kind kind);
-// succeeded, failed, cancelled, reformed or unfinished.
-std::string_view OutcomeOf(const Generation& generation);
-std::string_view OutcomeOf(const Run& run);
+Outcome OutcomeOf(const Generation& generation);
+Outcome OutcomeOf(const Run& run);
 
 }  // namespace ptlaunch::report
 

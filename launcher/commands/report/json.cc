@@ -18,7 +18,7 @@ Json CauseAsJson(const std::optional<Cause>& cause) {
 
 Json ResultOf(const Run& run) {
   return {{"job_id", run.job_id},
-          {"outcome", OutcomeOf(run)},
+          {"outcome", NameOf(OutcomeOf(run))},
           {"exit_code", run.exit_code ? Json(*run.exit_code) : Json()},
           {"cause", CauseAsJson(run.cause)}};
 }
@@ -40,7 +40,7 @@ std::string RenderJson(const Analysis& analysis) {
     for (const auto& [number, generation] : run.generations) {
       Json known = Json::parse(generation.json);
       known.update({{"run", json["runs"].size()},
-                    {"outcome", OutcomeOf(generation)},
+                    {"outcome", NameOf(OutcomeOf(generation))},
                     {"cause", CauseAsJson(generation.cause)},
                     {"time", ToJson(generation.spent)}});
       json["generations"].push_back(std::move(known));

@@ -122,7 +122,7 @@ class Timeline {
       for (const std::string_view host :
            std::set<std::string_view>(generation->hosts.begin(), generation->hosts.end()))
         hosts[host].had_ranks.push_back(generation);
-      if (OutcomeOf(*generation) != "failed" || generation->cause->host.empty()) continue;
+      if (OutcomeOf(*generation) != Outcome::kFailed || generation->cause->host.empty()) continue;
       hosts[generation->cause->host].failures +=
           Mark("b", "", generation->stopped_ms != 0 ? generation->stopped_ms : generation->ended_ms,
                0, generation->cause->summary);

@@ -178,7 +178,8 @@ void Complete(bool has_host_records, Run& run) {
   if (last.ended_ms == 0 && !last.cause) last.cause = run.cause;
   for (const auto& [number, generation] : run.generations) {
     const std::optional<Cause>& cause = generation.cause;
-    if (!has_host_records && cause && !cause->host.empty() && IsFailure(cause->kind))
+    if (!has_host_records && cause && !cause->host.empty() &&
+        OutcomeOf(generation) == Outcome::kFailed)
       ++run.hosts[cause->host].failures;
   }
   if (run.timesheet.has_spent()) return;

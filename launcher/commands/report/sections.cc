@@ -51,6 +51,19 @@ std::string_view InWords(v1::Cause::Kind kind) {
   }
 }
 
+std::string_view InWords(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::kCancelled:
+      return "was cancelled";
+    case Outcome::kReformed:
+      return "ended";
+    case Outcome::kUnfinished:
+      return "was last seen";
+    default:
+      return NameOf(outcome);
+  }
+}
+
 std::string Times(int64_t count) { return count == 1 ? "once" : Count(count, "time"); }
 
 std::string Describe(const Cause& cause) {
@@ -60,19 +73,13 @@ std::string Describe(const Cause& cause) {
 std::string DescribeEnd(const Run& run) {
   if (!run.exit_code) return "has no recorded end: it is still running, or it was killed outright";
   if (run.exit_code == 0) return "succeeded";
-  return absl::StrCat(OutcomeOf(run) == "cancelled" ? "was cancelled" : "failed",
-                      " with exit code ", *run.exit_code,
+  return absl::StrCat(InWords(OutcomeOf(run)), " with exit code ", *run.exit_code,
                       run.cause ? ": " + Describe(*run.cause) : "");
 }
 
 std::string DescribeEnd(const Generation& generation) {
-  std::string text = absl::StrCat("generation ", generation.number);
-  const std::string_view outcome = OutcomeOf(generation);
-  absl::StrAppend(&text, " ",
-                  outcome == "cancelled"    ? "was cancelled"
-                  : outcome == "reformed"   ? "ended"
-                  : outcome == "unfinished" ? "was last seen"
-                                            : outcome);
+  std::string text =
+      absl::StrCat("generation ", generation.number, " ", InWords(OutcomeOf(generation)));
   if (const auto& last = generation.last_step) {
     absl::StrAppend(&text, " after ",
                     generation.numbering.empty() ? Count(last->step(), "step")
