@@ -61,14 +61,6 @@ absl::Status MakeAlias(const std::vector<std::string>& arguments) {
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot make ", link));
 }
 
-// The first release had no such command, and so ran a script of this name.
-bool NamesScript(const std::vector<std::string>& arguments) {
-  std::error_code ignored;
-  return !arguments.empty() && arguments.front() == "report" &&
-         (std::filesystem::is_regular_file("report", ignored) ||
-          std::filesystem::exists("report/__main__.py", ignored));
-}
-
 int Main(const std::filesystem::path& name, std::vector<std::string> arguments) {
   OpenClosedStreams();
   RestorePreloadedLibraries();
@@ -83,7 +75,8 @@ int Main(const std::filesystem::path& name, std::vector<std::string> arguments) 
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);  // gRPC's are no news to a user.
   Machine machine = InspectMachine();
   const bool as_torchrun = name.filename() == "torchrun";
-  if (!as_torchrun && NamesScript(arguments)) arguments.insert(arguments.begin(), "run");
+  if (!as_torchrun && !arguments.empty() && arguments.front() == "report" && IsScript("report"))
+    arguments.insert(arguments.begin(), "run");
   auto line = ParseCommandLine(arguments, machine.environment, as_torchrun);
   if (!line.ok()) return Finish(line.status());
   if (!line->help.empty()) return Finish(WriteAll(STDOUT_FILENO, line->help));

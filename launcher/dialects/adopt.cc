@@ -1,6 +1,5 @@
 #include "launcher/dialects/adopt.h"
 
-#include <filesystem>
 #include <span>
 #include <utility>
 
@@ -21,14 +20,12 @@ bool IsShapeForTorchrun(std::string_view flag) {
 }  // namespace
 
 bool NamesOtherLauncher(const CommandLine& line) {
-  namespace fs = std::filesystem;
   if (line.program.empty() || line.command == Command::kCheck) return false;
   const std::string& name = line.program.front();
   if (name != "deepspeed" && name != "accelerate") return false;
   FlagReader flags(line.flags);
-  std::error_code ignored;
   return !flags.Switch("module") && !flags.Switch("no-python") && !flags.Switch("run-path") &&
-         !fs::is_regular_file(name, ignored) && !fs::exists(name + "/__main__.py", ignored);
+         !IsScript(name);
 }
 
 absl::StatusOr<Translation> Adopt(CommandLine& line, Machine& machine) {

@@ -112,6 +112,11 @@ std::optional<std::string> FindOnPath(const Machine& machine, const std::string&
   return std::nullopt;
 }
 
+bool IsScript(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) || fs::exists(path + "/__main__.py", ignored);
+}
+
 std::string OwnPath() {
   std::error_code ignored;
   return fs::read_symlink("/proc/self/exe", ignored);

@@ -85,6 +85,10 @@ void InspectSlurm(Machine& machine);
 // Reads the tokens, which it takes out of the environment, and checks the TLS files.
 void InspectCredentials(FlagReader& flags, Machine& machine);
 
+// Whether Python would run `path`: a file, or a folder that has a __main__.py. A script takes
+// precedence over a command of the same name, because an earlier release ran that script.
+bool IsScript(const std::string& path);
+
 std::string OwnPath();
 std::optional<std::string> FindOnPath(const Machine& machine, const std::string& name);
 
