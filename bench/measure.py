@@ -127,6 +127,13 @@ def running(
                     kill_tree(process.pid)
 
 
+def make_venv(folder: Path) -> list[str]:
+    """Makes an empty environment for a peer on top of this one, and returns its pip command."""
+    options = ["--system-site-packages", "--without-pip", "--clear"]
+    subprocess.run([sys.executable, "-m", "venv", *options, folder], check=True)
+    return [str(folder / "bin/python"), "-m", "pip", "-q"]
+
+
 def output(*command: object) -> str:
     return subprocess.check_output([str(word) for word in command], text=True)
 

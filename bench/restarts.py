@@ -24,6 +24,7 @@ from measure import (
     await_value,
     free_port,
     kill_tree,
+    make_venv,
     running,
 )
 from overhead import seconds
@@ -230,9 +231,7 @@ def install_ft_launcher(peers: Path) -> None:
     venv = peers / "ft_launcher"
     if any(venv.glob("lib/*/site-packages/nvidia_resiliency_ext-0.7.0.dist-info")):
         return
-    make = [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "--clear"]
-    subprocess.run([*make, venv], check=True)
-    pip = [str(venv / "bin/python"), "-m", "pip", "-q"]
+    pip = make_venv(venv)
     with tempfile.TemporaryDirectory() as folder:
         # The wheel asks for glibc 2.39, which only its GPU profiler needs. Under a plain tag, pip
         # installs the wheel on an older system too.

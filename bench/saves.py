@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import PTLAUNCH, ROOT, Row, free_port, mebibytes, running, tree
+from measure import PTLAUNCH, ROOT, Row, free_port, make_venv, mebibytes, running, tree
 
 WORKER = ROOT / "bench/saving_step.py"
 SIZES = {"256 MiB": 256, "2 GiB": 2048}
@@ -17,10 +17,8 @@ SIZES = {"256 MiB": 256, "2 GiB": 2048}
 def install_dlrover(peers: Path) -> None:
     venv = peers / "dlrover"
     if not venv.exists():
-        make = [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip"]
-        subprocess.run([*make, venv], check=True)
         packages = ["dlrover==0.6.1", "grpcio", "protobuf", "kubernetes", "tornado"]
-        subprocess.run([venv / "bin/python", "-m", "pip", "install", "-q", *packages], check=False)
+        subprocess.run([*make_venv(venv), "install", *packages], check=False)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from measure import GIVE_UP, LOOPBACK, PTLAUNCH, ROOT, Command, Row, running
+from measure import GIVE_UP, LOOPBACK, PTLAUNCH, ROOT, Command, Row, make_venv, running
 from restarts import OWN_STORE, c10d, steps
 
 HAND_PICKED = "--preload=transformers.trainer,datasets"
@@ -21,10 +21,8 @@ WARM_UP = 10
 def install_trainer(peers: Path) -> None:
     venv = peers / "trainer"
     if not venv.exists():
-        make = [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip"]
-        subprocess.run([*make, venv], check=True)
         packages = ["transformers==5.27.1", "accelerate==1.16.0", "datasets==5.2.0"]
-        subprocess.run([venv / "bin/python", "-m", "pip", "install", "-q", *packages], check=True)
+        subprocess.run([*make_venv(venv), "install", *packages], check=True)
 
 
 def restarts_under(launcher: Command, env: dict[str, str]) -> list[float]:
