@@ -21,7 +21,7 @@ class Story:
     def __init__(self, nodes, job_id="job", preload="off"):
         self.hosts = [f"gpu-{number}" for number in range(nodes)]
         self._common = {"version": 1, "job_id": job_id, "run": "1f", "max_restarts": 9}
-        self._common["settings"] = {"preload": preload, "shutdown_timeout": 30, "slurm": True}
+        self._common["settings"] = {"preload": preload, "shutdown_timeout": 30}
         self._lines = []
         self._totals = collections.Counter()
         self._records = {}
@@ -57,6 +57,10 @@ class Story:
         line = {"event": "generation_end", "at": moment(ended), "generation": generation}
         line |= {"time": with_wall(self._totals), "goodput": 1, "hosts": [*self._records.values()]}
         self._lines.append(json.dumps(self._common | line | ({} if kind else {"exit_code": 0})))
+
+    def evict(self, host, slurm_node=None):
+        """The next generation's line has the news."""
+        self._records[host] = {"host": host, "slurm_node": slurm_node, "evicted": True}
 
     def write(self, path):
         path.write_text("\n".join(self._lines) + "\n")

@@ -15,8 +15,7 @@ void AddSettings(const Job& job, Json& json) {
                                   : job.program.preload      ? "on"
                                                              : "off"},
                       {"hang_timeout", hang_timeout},
-                      {"shutdown_timeout", absl::ToDoubleSeconds(timeouts.grace)},
-                      {"slurm", !job.slurm_job_id.empty()}};
+                      {"shutdown_timeout", absl::ToDoubleSeconds(timeouts.grace)}};
 }
 
 }  // namespace ptlaunch::agent

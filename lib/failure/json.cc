@@ -14,9 +14,6 @@
 namespace ptlaunch {
 namespace {
 
-Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
-Json OrNull(int64_t number) { return number == 0 ? Json() : Json(number); }
-
 Json AsSeconds(int64_t millis) { return static_cast<double>(millis) / 1000; }
 
 Json ToJson(const v1::StepMark& mark) {
@@ -60,6 +57,9 @@ Json ToJson(const v1::GroupPosition& group) {
 }
 
 }  // namespace
+
+Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Json OrNull(int64_t number) { return number == 0 ? Json() : Json(number); }
 
 Json TimeAsJson(int64_t unix_millis) {
   if (unix_millis == 0) return {};
@@ -165,6 +165,7 @@ Json ToJson(const google::protobuf::RepeatedPtrField<v1::HostRecord>& records) {
   Json hosts = Json::array();
   for (const v1::HostRecord& record : records) {
     hosts.push_back({{"host", record.host()},
+                     {"slurm_node", OrNull(record.slurm_node())},
                      {"failures", record.failures()},
                      {"evicted", record.evicted()},
                      {"reason", OrNull(record.reason())}});

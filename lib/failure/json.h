@@ -12,6 +12,10 @@ namespace ptlaunch {
 
 using Json = nlohmann::ordered_json;
 
+// Null for an empty text, and for 0.
+Json OrNull(const std::string& text);
+Json OrNull(int64_t number);
+
 Json ToJson(const v1::Cause& cause);
 Json ToJson(const v1::Diagnosis& diagnosis);
 Json ToJson(const v1::Generation& generation);

@@ -130,10 +130,20 @@ std::string DescribeRestart(const v1::Generation& ended, int max_restarts, int64
                       DescribeEvidence(ended.cause()));
 }
 
+std::string ExcludeOption(std::span<const v1::HostRecord> hosts) {
+  std::vector<std::string_view> names;
+  bool under_slurm = false;
+  for (const v1::HostRecord& host : hosts) {
+    under_slurm |= !host.slurm_node().empty();
+    names.emplace_back(host.slurm_node().empty() ? host.host() : host.slurm_node());
+  }
+  return under_slurm ? "sbatch --exclude=" + absl::StrJoin(names, ",")
+                     : "--exclude " + absl::StrJoin(names, "@");
+}
+
 std::string DescribeHosts(const v1::Ledger& ledger) {
   std::vector<std::string> counts;
-  std::vector<std::string> excluded;
-  bool under_slurm = false;
+  std::vector<v1::HostRecord> excluded;
   bool is_untried = false;
   for (const v1::HostRecord& record : ledger.records()) {
     const bool is_bad = record.evicted() || record.standing() != v1::HostRecord::TRUSTED;
@@ -143,9 +153,7 @@ std::string DescribeHosts(const v1::Ledger& ledger) {
             ? absl::StrCat(record.host(), record.evicted() ? ": evicted" : ": found bad")
             : absl::StrCat(record.host(), ": ", record.failures(),
                            record.evicted() ? " (evicted)" : ""));
-    under_slurm |= !record.slurm_node().empty();
-    if (is_bad)
-      excluded.push_back(record.slurm_node().empty() ? record.host() : record.slurm_node());
+    if (is_bad) excluded.push_back(record);
     // Only a swap can show that the failure stays with the host, and does not follow its ranks.
     is_untried |= record.standing() == v1::HostRecord::STRUCK_OUT && !record.evicted();
   }
@@ -153,8 +161,7 @@ std::string DescribeHosts(const v1::Ledger& ledger) {
   std::string text = "failures by host: " + absl::StrJoin(counts, ", ");
   if (!excluded.empty()) {
     absl::StrAppend(&text, is_untried ? "; unless the fault is in the script, " : "; ",
-                    "submit the next job with ", under_slurm ? "sbatch --exclude=" : "--exclude ",
-                    absl::StrJoin(excluded, under_slurm ? "," : "@"));
+                    "submit the next job with ", ExcludeOption(excluded));
   }
   return Printable(text);
 }

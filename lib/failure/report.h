@@ -2,6 +2,7 @@
 #ifndef PTLAUNCH_LIB_FAILURE_REPORT_H_
 #define PTLAUNCH_LIB_FAILURE_REPORT_H_
 
+#include <span>
 #include <string>
 
 #include "proto/messages.pb.h"
@@ -37,6 +38,9 @@ std::string DescribeCause(const v1::Cause& cause);
 
 // In this function and in DescribeEnd(), `unix_millis` is the time to show, or 0 to show none.
 std::string DescribeRestart(const v1::Generation& ended, int max_restarts, int64_t unix_millis = 0);
+// The option that leaves these hosts out of the next job. SLURM may know a host by another name
+// than its hostname, and sbatch accepts only SLURM's name.
+std::string ExcludeOption(std::span<const v1::HostRecord> hosts);
 // The failures by host, and the option that leaves the evicted hosts out of the next submission.
 std::string DescribeHosts(const v1::Ledger& ledger);
 std::string DescribeEnd(const v1::Cause& cause, const v1::Generation& last,

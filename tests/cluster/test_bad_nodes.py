@@ -56,6 +56,8 @@ def test_a_node_that_always_fails_is_replaced_after_two_restarts(hosts, tmp_path
     assert (report["restarts_used"], evicted(report)) == (2, [bad])
     assert out.count(f"{spare} replaces {bad} as node rank 1") == 1
     assert out.endswith(f"{bad}: 2 (evicted); submit the next job with sbatch --exclude={bad}\n")
+    explained = hosts.launch("head", "report", tmp_path / "report").expect().out
+    assert f"submit jobs with sbatch --exclude={bad}\n" in explained
     assert drained(hosts) == []
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from stories import Story
 
 
@@ -44,6 +46,21 @@ def test_a_restarts_start_and_repeated_steps_are_charged_to_the_failure_before(l
     assert len(found["advice"]) == len(changes)
     for change, advice in zip(changes, found["advice"], strict=True):
         assert change in advice
+
+
+@pytest.mark.parametrize(
+    ("slurm_nodes", "option"),
+    [(["n1", "n2"], "sbatch --exclude=n1,n2"), ([None, None], "--exclude gpu-1@gpu-2")],
+)
+def test_evicted_hosts_are_excluded_by_the_names_that_the_scheduler_knows(
+    launch, tmp_path, slurm_nodes, option
+):
+    story = Story(4)
+    for host, slurm_node in zip(["gpu-1", "gpu-2"], slurm_nodes, strict=True):
+        story.evict(host, slurm_node)
+    story.generation(None, training=1000)
+    (advice,) = explain(launch, tmp_path, story)["advice"]
+    assert advice.endswith(f"submit jobs with {option}")
 
 
 def test_a_job_that_lost_little_gets_no_advice(launch, tmp_path):

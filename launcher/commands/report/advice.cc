@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "lib/failure/report.h"
 #include "lib/job/timesheet.h"
 #include "lib/text/text.h"
 
@@ -30,15 +30,16 @@ TimeSpent LostTo(const Analysis& analysis, std::initializer_list<v1::Cause::Kind
 }
 
 std::string OnHosts(const Analysis& analysis) {
-  std::vector<std::string_view> names;
+  std::vector<v1::HostRecord> evicted;
   for (const NotableHost& host : analysis.hosts) {
-    if (host.record.evicted) names.push_back(host.name);
+    if (!host.record.evicted) continue;
+    v1::HostRecord& record = evicted.emplace_back();
+    record.set_host(host.name);
+    record.set_slurm_node(host.record.slurm_node);
   }
-  if (names.empty()) return "";
-  const bool slurm = SettingsOf(analysis).slurm;
-  return absl::StrCat(
-      "The job evicted ", Count(std::ssize(names), "host"), ". Until the repair, submit jobs with ",
-      slurm ? "sbatch --exclude=" : "--exclude ", absl::StrJoin(names, slurm ? "," : "@"));
+  if (evicted.empty()) return "";
+  return absl::StrCat("The job evicted ", Count(std::ssize(evicted), "host"),
+                      ". Until the repair, submit jobs with ", ExcludeOption(evicted));
 }
 
 // Young's rule: if a save pauses the job for C, and the job runs for M between two failures, then

@@ -112,6 +112,7 @@ std::vector<NotableHost> HostsOf(const Story& story) {
     for (const auto& [name, host] : run.hosts) {
       if (host.failures == 0 && !host.evicted && host.reason.empty()) continue;
       Host& sum = by_name[name].record;
+      if (!host.slurm_node.empty()) sum.slurm_node = host.slurm_node;
       sum.failures += host.failures;
       if (host.evicted || !sum.evicted) sum.reason = host.reason;
       sum.evicted |= host.evicted;

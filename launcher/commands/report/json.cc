@@ -47,13 +47,13 @@ std::string RenderJson(const Analysis& analysis) {
     }
   }
   for (const NotableHost& host : analysis.hosts) {
-    json["hosts"].push_back(
-        {{"host", host.name},
-         {"failures", host.record.failures},
-         {"evicted", host.record.evicted},
-         {"reason", host.record.reason.empty() ? Json() : Json(host.record.reason)},
-         {"losses", host.losses},
-         {"should_be_reported", host.should_be_reported()}});
+    json["hosts"].push_back({{"host", host.name},
+                             {"slurm_node", OrNull(host.record.slurm_node)},
+                             {"failures", host.record.failures},
+                             {"evicted", host.record.evicted},
+                             {"reason", OrNull(host.record.reason)},
+                             {"losses", host.losses},
+                             {"should_be_reported", host.should_be_reported()}});
   }
   for (const Loss& loss : analysis.losses) {
     const std::string kind = absl::AsciiStrToLower(v1::Cause::Kind_Name(loss.kind));

@@ -147,8 +147,7 @@ void TakeCommonKeys(const Json& json, Run& run) {
     const Json& settings = At(json, "settings");
     run.settings = {.max_restarts = Whole(At(json, "max_restarts")),
                     .preload = Text(At(settings, "preload")),
-                    .shutdown_timeout = Real(At(settings, "shutdown_timeout")),
-                    .slurm = At(settings, "slurm") == true};
+                    .shutdown_timeout = Real(At(settings, "shutdown_timeout"))};
     if (const Json& timeout = At(settings, "hang_timeout"); !timeout.is_null())
       run.settings.hang_timeout = timeout.is_string() ? Text(timeout) : absl::StrCat(Real(timeout));
   }
@@ -160,6 +159,7 @@ void TakeCommonKeys(const Json& json, Run& run) {
   }
   for (const Json& record : ListAt(json, "hosts")) {
     Host& host = run.hosts[Text(At(record, "host"))];
+    host.slurm_node = Text(At(record, "slurm_node"));
     host.failures = std::llround(Real(At(record, "failures")));
     host.evicted = At(record, "evicted") == true;
     host.reason = Text(At(record, "reason"));

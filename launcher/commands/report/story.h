@@ -44,6 +44,8 @@ struct Generation {
 };
 
 struct Host {
+  // Empty unless SLURM has started the host's node.
+  std::string slurm_node;
   int64_t failures = 0;
   bool evicted = false;
   std::string reason;
@@ -59,7 +61,6 @@ struct Settings {
   // Unset if no hang ends a generation.
   std::optional<std::string> hang_timeout;
   double shutdown_timeout = 0;
-  bool slurm = false;
 };
 
 // One launch of the job. Each requeue begins another run.
