@@ -18,8 +18,9 @@ def test_the_checkpoint_interval_follows_from_the_fault_rate(launch, tmp_path):
         story.generation("worker_signalled", "gpu-1", training=7200, saving=4, saves=2)
     (advice,) = explain(launch, tmp_path, story)["advice"]
     # The square root of 2 x 2 s x 7,200 s.
-    assert "Save more often: the best checkpoint interval is about 2 min 50 s (170 steps)" in advice
-    assert "saved every 1 h 0 min" in advice
+    assert "the best interval is about 170 steps (2 min 50 s)" in advice
+    assert advice.startswith("Save more often")
+    assert "the script's checkpoint interval was about 3600 steps (1 h 0 min)" in advice
 
 
 def test_a_restarts_start_and_repeated_steps_are_charged_to_the_failure_before(launch, tmp_path):

@@ -81,10 +81,12 @@ std::string OnCheckpoints(const Analysis& analysis) {
   const char* change = fits         ? "Keep saving as often"
                        : now < best ? "Save less often"
                                     : "Save more often";
-  return absl::StrCat(change, ": the best checkpoint interval is about ",
-                      DescribeMillis(std::llround(best)), " (",
-                      Count(std::llround(best / step), "step"), "), and the script saved every ",
-                      DescribeMillis(std::llround(now)), " on average. Each call to save took ",
+  const auto describe = [step](double millis) {
+    return absl::StrCat("about ", Count(std::llround(std::max(millis / step, 1.0)), "step"), " (",
+                        DescribeMillis(std::llround(millis)), ")");
+  };
+  return absl::StrCat(change, ": the script's checkpoint interval was ", describe(now),
+                      ", and the best interval is ", describe(best), ". Each call to save took ",
                       DescribeMillis(std::llround(pause)), ", and the job had ",
                       Count(failures, "failure"), " in ", DescribeMillis(working), " of training");
 }
