@@ -54,6 +54,13 @@ class Steps:
 
         return await_value(find, limit)
 
+    def kill(self, pid: int) -> tuple[float, int]:
+        """Kills the worker that writes the steps. Returns the seconds to the next step, and its pid."""
+        start = time.monotonic()
+        os.kill(pid, signal.SIGKILL)
+        stepped, successor = self.first(lambda at, by, _: at > start and by != pid, GIVE_UP)
+        return stepped - start, successor
+
 
 @contextlib.contextmanager
 def steps() -> Iterator[Steps]:
@@ -94,22 +101,14 @@ def cold_start(_: Path) -> Iterator[Row]:
 
 
 def after_killed_ranks(launcher: Command, env: dict[str, str]) -> list[float]:
-    pid = 0
-
-    def sample() -> float:
-        nonlocal pid
-        time.sleep(0.5)
-        start = time.monotonic()
-        os.kill(pid, signal.SIGKILL)
-        stepped, pid = log.first(lambda at, by, _: at > start and by != pid, GIVE_UP)
-        return stepped - start
-
     with steps() as log, running([*launcher, *c10d("1", 4), *LOOPBACK, *log.script], env):
         pid = log.first(lambda *_: True)[1]
         samples: list[float] = []
         try:
             while len(samples) < KILLS:
-                samples.append(sample())
+                time.sleep(0.5)
+                took, pid = log.kill(pid)
+                samples.append(took)
         except TimeoutError:
             if launcher[0] == PTLAUNCH:
                 raise

@@ -1,7 +1,5 @@
 """The time from a killed rank to the next step under the Hugging Face Trainer."""
 
-import os
-import signal
 import subprocess
 import sys
 import time
@@ -9,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from measure import GIVE_UP, LOOPBACK, PTLAUNCH, ROOT, Command, Row, make_venv, running
+from measure import LOOPBACK, PTLAUNCH, ROOT, Command, Row, make_venv, running
 from restarts import OWN_STORE, c10d, steps
 
 HAND_PICKED = "--preload=transformers.trainer,datasets"
@@ -33,13 +31,8 @@ def restarts_under(launcher: Command, env: dict[str, str]) -> list[float]:
             pid = log.first(lambda *_: True)[1]
             for pause in [WARM_UP, *[2] * (KILLS - 1)]:
                 time.sleep(pause)
-                start = time.monotonic()
-                os.kill(pid, signal.SIGKILL)
-                stepped, pid = log.first(
-                    lambda at, by, _, start=start, old=pid: at > start and by != old,  # type: ignore[misc]
-                    GIVE_UP,
-                )
-                samples.append(stepped - start)
+                took, pid = log.kill(pid)
+                samples.append(took)
     print(launcher[-1], *(f"{sample:.2f}" for sample in samples), file=sys.stderr)
     return samples
 
