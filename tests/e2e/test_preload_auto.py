@@ -76,6 +76,8 @@ getenv = ctypes.CDLL(None).getenv
 getenv.restype = ctypes.c_char_p
 COLOUR = (getenv(b'COLOUR') or b'').decode()
 """
+RESUMES = "os.environ['PTLAUNCH_GENERATION'] != '1'"
+ON_RESUMING = f"if {RESUMES}: os.environ['COLOUR'] = 'red'"
 
 
 @pytest.mark.parametrize(
@@ -99,8 +101,14 @@ COLOUR = (getenv(b'COLOUR') or b'').decode()
         ("import random\nrandom.seed(1)", "import random\nCOLOUR = random.random()", False),
         ("os.chdir('venv')\nimport paint\nos.chdir('..')", "COLOUR = os.getcwd()", False),
         ("", "import settings\nCOLOUR = settings.RANK", False),
+        (ON_RESUMING, READS_IN_C, False),
+        ("import resumer", READS_IN_C, False),
+        (f"def main():\n    {ON_RESUMING}\n    import paint\nmain()", READS_IN_C, False),
+        (f"os.environ.update({{'COLOUR': 'red'}} if {RESUMES} else {{}})", READS_COLOUR, False),
+        (f"os.getpid()\nimport paint\n{ON_RESUMING}", READS_IN_C, True),
+        (f"def unused():\n    {ON_RESUMING}", READS_IN_C, True),
     ],
-    ids=range(14),
+    ids=range(20),
 )
 def test_an_import_sees_the_variables_that_it_would_see_without_preloading(
     job, opening, package, is_preloaded
@@ -113,7 +121,10 @@ def test_an_import_sees_the_variables_that_it_would_see_without_preloading(
         "pinner": "os.environ['COLOUR'] = os.environ['RANK']",
         "setter": "def set_colour(): os.environ['COLOUR'] = os.environ['RANK']",
     }
-    own = {"settings": "import os\nRANK = os.environ['COLOUR'] = os.environ.get('RANK', '')"}
+    own = {
+        "settings": "import os\nRANK = os.environ['COLOUR'] = os.environ.get('RANK', '')",
+        "resumer": f"import os\n{ON_RESUMING}",
+    }
     fresh, forked = (job(script, packages, flag, own) for flag in ("--preload=0", "--preload=auto"))
     assert [[c for c, _ in each] for each in forked] == [[c for c, _ in each] for each in fresh]
     assert [preloaded for _, preloaded in forked[2]] == [is_preloaded] * 2
@@ -190,14 +201,25 @@ def test_a_learnt_packages_generators_differ_among_workers_unless_seeded(job):
             "os.environ['SEED'] = str(1)",
             r"still imported .*slow \(2\.\d s\).* stops learning where the script sets SEED",
         ),
+        (
+            "--preload=auto",
+            "if not os.name: os.environ['SEED'] = '1'",
+            r"still imported .*slow \(2\.\d s\).* stops learning where job.py:2 may set SEED",
+        ),
+        (
+            "--preload=auto",
+            "import ranked\nos.environ['SEED'] = str(1)",
+            r"still imported ranked \(3\.\d s\)(?!.*stops learning)",
+        ),
     ],
-    ids=range(3),
+    ids=range(5),
 )
 def test_a_slow_restart_gets_one_hint(job, flag, opening, hint):
     script = f"import os\n{opening}\nimport slow, ptlaunch\nptlaunch.heartbeat(step=1)\nshown = 0"
     # The stand-in for torch makes `import ptlaunch` quick.
     no_torch = "raise ModuleNotFoundError(name='torch')"
-    job(script, {"slow": "import time; time.sleep(2)", "torch": no_torch}, flag)
+    ranked = "import time; os.environ.get('RANK'); time.sleep(3)"
+    job(script, {"slow": "import time; time.sleep(2)", "ranked": ranked, "torch": no_torch}, flag)
     assert len(re.findall(hint, job.err)) == 1, job.err
 
 

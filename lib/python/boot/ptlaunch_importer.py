@@ -7,7 +7,6 @@ import gc
 import json
 import os
 import pkgutil
-import re
 import select
 import socket
 import sys
@@ -15,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from time import monotonic
 from typing import Any, NoReturn
 
+from ptlaunch_assignments import assignments_in
 from ptlaunch_forking import fork_problem
 from ptlaunch_generators import Generators, global_states
 from ptlaunch_imports import WORKER_VARIABLES, Origin, Origins, file_of, follow_imports
@@ -29,9 +29,6 @@ USUAL = (
     "torch.utils.data",
     "numpy.random",
     "encodings.idna",
-)
-_ASSIGNMENT = re.compile(
-    rb"""environ\[["'](\w+)["']\]\s*\+?=(?!=)|(?:environ\.setdefault|putenv)\(\s*["'](\w+)"""
 )
 _WORK_BETWEEN_PAUSES = 0.05
 
@@ -49,15 +46,6 @@ def variables_set(variables: Mapping[str, str | None]) -> Iterator[None]:
     assign(variables)
     yield
     assign(before)
-
-
-def _assigned_in(path: str) -> set[str]:
-    """The variables that a file of Python sets by name."""
-    try:
-        with open(path, "rb") as file:
-            return {b"".join(names).decode() for names in _ASSIGNMENT.findall(file.read())}
-    except OSError:
-        return set()
 
 
 def _modules_in(folder: str) -> set[str]:
@@ -110,7 +98,7 @@ class Importer:
         self._own.update(lesson["own"])
         fixed = self.opening.variables if self.opening else {}
         # The worker that wrote the lesson may have skipped lines that other ranks run.
-        assigned = {name for path, _ in self._own.values() for name in _assigned_in(path)}
+        assigned = {each.name for path, _ in self._own.values() for each in assignments_in(path)}
         with self._importing(gently=True):
             for fields in lesson["imports"]:
                 if (what := Import(*fields)).name in sys.modules:

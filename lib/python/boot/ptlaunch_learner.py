@@ -9,7 +9,9 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
+import functools
 import json
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -17,6 +19,7 @@ from time import monotonic
 from types import FrameType
 from typing import NamedTuple
 
+from ptlaunch_assignments import MODULE_SCOPE, assignments_in
 from ptlaunch_imports import WORKER_VARIABLES, Origin, Origins, file_of, follow_imports
 from ptlaunch_observer import board, steps
 from ptlaunch_opening import Import
@@ -64,6 +67,7 @@ class Learner:
         self._finished: list[Finished] = []
         self._pending: list[Pending] = []
         self._undo: list[Callable[[], None]] = []
+        self._assignments_in = functools.cache(assignments_in)
 
     def start(self) -> None:
         self._undo.append(follow_imports(self._begin, self._end))
@@ -104,12 +108,33 @@ class Learner:
             # The value may depend on the rank, and compiled code could read it unnoticed.
             self._obstacle = self._obstacle or f"the script sets {name}"
 
+    def _note_passed_lines(self, path: str, scope: str, until: float) -> None:
+        """This worker has passed the lines of `scope` before `until`, perhaps without running them."""
+        if self._fixed is None or self._obstacle:
+            return
+        for each in self._assignments_in(path):
+            if each.is_optional and each.scope == scope and each.line < until:
+                place = f"{os.path.basename(path)}:{each.line}"
+                self._obstacle = f"{place} may set {each.name}"
+                return
+
+    def _note_callers(self, frame: FrameType | None) -> None:
+        while frame:
+            code = frame.f_code
+            if self._origins.of_file(code.co_filename) == Origin.OWN:
+                self._note_passed_lines(code.co_filename, code.co_name, frame.f_lineno)
+            frame = frame.f_back
+
     def _begin(self, name: str) -> None:
         what = Import(name, [], self._variables, sorted(self._unsteady))
         # Under -m, the main module has no file until the packages above it have been imported.
         if "__main__" not in self._own and (main := file_of("__main__")):
             self._own["__main__"] = main, stamp_of(main)
+        importer = file_of(self._pending[-1].what.name) if self._pending else None
         self._pending.append(Pending(what, monotonic(), len(self._own), []))
+        # While a package imports its own parts, the user's frames stay where they are.
+        if self._origins.of_file(importer) != Origin.INSTALLED:
+            self._note_callers(sys._getframe())
 
     def _end(self, name: str) -> None:
         what, began, own_modules_before, finished = self._pending.pop()
@@ -119,6 +144,7 @@ class Learner:
         origin = self._origins.of_file(path)
         if path and origin == Origin.OWN:
             self._own[name] = path, stamp_of(path)
+            self._note_passed_lines(path, MODULE_SCOPE, math.inf)
         elif origin == Origin.INSTALLED and len(self._own) == own_modules_before:
             # If this package must be left out, torch is still worth having.
             parts_of_torch = [
@@ -152,8 +178,12 @@ class Learner:
         slowest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:4]
         summary: dict[str, object] = {
             "packages": [{"name": n, "value": seconds[n]} for n in slowest if seconds[n] >= 0.05],
-            "obstacle": self._obstacle,
         }
+        # A package that was imported before the obstacle is slow for another reason.
+        if any(
+            not each.is_learnt and _package_of(each.what.name) in slowest[:1] for each in finished
+        ):
+            summary["obstacle"] = self._obstacle
         learnt = [each.what for each in finished if each.is_learnt]
         if learnt and self._fixed is not None:
             summary["lesson"] = json.dumps({"imports": learnt, "own": self._own})

@@ -10,12 +10,12 @@ import ast
 import importlib.util
 import os
 import re
-import warnings
 from typing import NamedTuple
 
-from ptlaunch_imports import WORKER_VARIABLES, Origin, Origins
+from ptlaunch_assignments import parse, variable_set_by
+from ptlaunch_imports import Origin, Origins
 
-_SETTERS = re.compile(r"(environ\.(setdefault|update)|putenv|load_dotenv|sys\.path\.insert)$")
+_OTHER_CHANGES = re.compile(r"(load_dotenv|sys\.path\.insert)$")
 
 
 class Import(NamedTuple):
@@ -40,7 +40,7 @@ class Opening(NamedTuple):
 def read_opening(script: str, origins: Origins) -> Opening:
     """The opening is empty unless `script` is a file of valid Python."""
     opening = Opening([], {})
-    statements = _parse(script)
+    statements = parse(script)
     for index, statement in enumerate(statements):
         if not _take_statement(statement, origins, opening):
             return opening._replace(sets_more=_may_set_variables(statements[index:], origins))
@@ -49,32 +49,19 @@ def read_opening(script: str, origins: Origins) -> Opening:
 
 def may_set_variables(file: str, origins: Origins) -> bool:
     """For one of the user's modules."""
-    return _may_set_variables(_parse(file), origins)
-
-
-def _parse(path: str) -> list[ast.stmt]:
-    try:
-        with open(path, "rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Each worker will warn for itself.
-            return ast.parse(file.read()).body
-    except (OSError, SyntaxError, ValueError):
-        return []
+    return _may_set_variables(parse(file), origins)
 
 
 def _may_set_variables(statements: list[ast.stmt], origins: Origins) -> bool:
-    """The variables that the launcher gives each worker do not count."""
-
     def is_suspect(node: ast.AST) -> bool:
         match node:
             case ast.Import(names):
                 return any(Origin.OWN in _origins_of(alias.name, origins) for alias in names)
             case ast.ImportFrom(name, _, level):
                 return level > 0 or Origin.OWN in _origins_of(name or "", origins)
-            case ast.Subscript(owner, key, ast.Store()) if ast.unparse(owner).endswith("environ"):
-                return not WORKER_VARIABLES.fullmatch(ast.unparse(key).strip("'"))
-            case ast.Call(function, given) if _SETTERS.search(ast.unparse(function)):
-                return not (given and WORKER_VARIABLES.fullmatch(ast.unparse(given[0]).strip("'")))
-        return False
+            case ast.Call(function) if _OTHER_CHANGES.search(ast.unparse(function)):
+                return True
+        return variable_set_by(node) is not None
 
     return any(is_suspect(node) for statement in statements for node in ast.walk(statement))
 
