@@ -186,9 +186,20 @@ def test_report_names_what_is_wrong_with_its_input(launch, tmp_path):
         assert message in launch("report", "file").expect(2).err
     assert "missing" in launch("report", "missing").expect(2).err
     assert "takes one file" in launch("report").expect(2).err
-    assert "overwrite the input" in launch("report", "whole", "--html", "./whole").expect(2).err
     (tmp_path / "file").write_text(whole, encoding="utf-8-sig", newline="\r\n")
     assert explain(launch, "file") == explain(launch, "whole")
+
+
+def test_the_page_replaces_only_another_page(launch, tmp_path):
+    launch("--report", "json", "--history", "history", *sh("true")).expect()
+    for name in ("json", "history"):
+        before = (tmp_path / name).read_text()
+        assert "not a web page" in launch("report", "history", "--html", name).expect(2).err
+        assert (tmp_path / name).read_text() == before
+    (tmp_path / "page").touch()
+    for _ in range(2):
+        launch("report", "history", "--html", "page").expect()
+    assert "Timeline" in (tmp_path / "page").read_text()
 
 
 def test_a_script_named_report_still_runs_and_a_folder_of_that_name_hides_nothing(launch, tmp_path):

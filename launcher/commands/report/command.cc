@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "launcher/commands/report/json.h"
 #include "launcher/commands/report/page.h"
@@ -13,6 +15,19 @@
 #include "lib/os/fd.h"
 
 namespace ptlaunch::report {
+namespace {
+
+// `--html *.jsonl` would otherwise replace a history with the page.
+bool HoldsOtherData(const std::string& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
+  constexpr std::string_view kOpening = "<!doctype html";
+  std::string head(kOpening.size(), '\0');
+  std::ifstream file(path);
+  head.resize(file.read(head.data(), std::ssize(head)).gcount());
+  return !absl::StartsWithIgnoreCase(kOpening, head);
+}
+
+}  // namespace
 
 absl::Status RunCommand(FlagReader& flags, std::span<const std::string> arguments) {
   constexpr size_t kLargestFile = size_t{1} << 30;
@@ -20,9 +35,10 @@ absl::Status RunCommand(FlagReader& flags, std::span<const std::string> argument
     return absl::InvalidArgumentError("report takes one file, which --report or --history wrote");
   const std::string& path = arguments.front();
   const std::string page = flags.Text("html");
-  if (std::error_code ignored; std::filesystem::equivalent(path, page, ignored))
-    return absl::InvalidArgumentError(
-        absl::StrCat("--html ", page, ": that would overwrite the input"));
+  if (HoldsOtherData(page)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--html ", page, ": the file exists and is not a web page; choose another name"));
+  }
   const auto text = ReadFile(path, kLargestFile);
   if (!text.ok()) return text.status();
   auto story = ReadStory(*text);
