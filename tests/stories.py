@@ -18,10 +18,10 @@ def with_wall(parts):
 class Story:
     """A step takes one second. A spare replaces a host that is lost."""
 
-    def __init__(self, nodes, job_id="job", preload="off"):
+    def __init__(self, nodes, job_id="job", preload="off", **settings):
         self.hosts = [f"gpu-{number}" for number in range(nodes)]
         self._common = {"version": 1, "job_id": job_id, "run": "1f", "max_restarts": 9}
-        self._common["settings"] = {"preload": preload, "shutdown_timeout": 30}
+        self._common["settings"] = {"preload": preload, "shutdown_timeout": 30, **settings}
         self._lines = []
         self._totals = collections.Counter()
         self._records = {}

@@ -18,9 +18,25 @@ def test_the_checkpoint_interval_follows_from_the_fault_rate(launch, tmp_path):
         story.generation("worker_signalled", "gpu-1", training=7200, saving=4, saves=2)
     (advice,) = explain(launch, tmp_path, story)["advice"]
     # The square root of 2 x 2 s x 7,200 s.
-    assert "the best interval is about 170 steps (2 min 50 s)" in advice
-    assert advice.startswith("Save more often")
-    assert "the script's checkpoint interval was about 3600 steps (1 h 0 min)" in advice
+    assert "the best interval between saves is about 170 steps (2 min 50 s)" in advice
+    assert advice.startswith("Save more often: the script made 8 saves in 28804 steps")
+
+
+def test_the_steps_after_the_last_save_do_not_lengthen_the_scripts_interval(launch, tmp_path):
+    # The script saves every 100 steps, which is the best interval, and fails just before a save.
+    story = Story(4, preload="auto")
+    story.generation("worker_signalled", "gpu-1", training=199, saving=25, saves=1)
+    (advice,) = explain(launch, tmp_path, story)["advice"]
+    assert advice.startswith("Keep saving as often: the script made 1 save in 200 steps")
+
+
+@pytest.mark.parametrize(("stalled", "change"), [(5, "fewer seconds"), (30, "--startup-timeout")])
+def test_the_advice_on_hangs_names_the_timeout_that_ended_them(launch, tmp_path, stalled, change):
+    story = Story(4, preload="auto", hang_timeout=4)
+    for _ in range(3):
+        story.generation("hang", "gpu-1", training=10, stalled=stalled)
+    (advice,) = explain(launch, tmp_path, story)["advice"]
+    assert [c for c in ("fewer seconds", "--startup-timeout") if c in advice] == [change]
 
 
 def test_a_restarts_start_and_repeated_steps_are_charged_to_the_failure_before(launch, tmp_path):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "lib/failure/report.h"
@@ -49,12 +50,14 @@ std::string OnCheckpoints(const Analysis& analysis) {
   int64_t saves = 0;
   int64_t steps = 0;
   int64_t failures = 0;
+  int64_t generations = 0;
   // A report lists only the last 100 generations, so the totals cannot be divided by these counts.
   TimeSpent listed;
   for (const Run& run : analysis.story.runs) {
     for (const auto& [number, generation] : run.generations) {
       if (!generation.first_step || !generation.last_step) continue;
       Add(listed, generation.spent);
+      ++generations;
       saves += generation.saves;
       steps += std::clamp<int64_t>(generation.last_step->step() - generation.first_step->step(), 0,
                                    int64_t{1} << 40);
@@ -75,20 +78,20 @@ std::string OnCheckpoints(const Analysis& analysis) {
   const int64_t working = listed.training_ms() + listed.redoing_ms();
   const double step = std::max(ratio(working, steps), 1e-3);
   const double pause = ratio(listed.saving_ms(), saves);
-  const double now = ratio(working, saves);
   const double best = std::max(step, std::sqrt(2 * pause * ratio(working, failures)));
-  const bool fits = now < 1.5 * best && best < 1.5 * now;
-  const char* change = fits         ? "Keep saving as often"
-                       : now < best ? "Save less often"
-                                    : "Save more often";
-  const auto describe = [step](double millis) {
-    return absl::StrCat("about ", Count(std::llround(std::max(millis / step, 1.0)), "step"), " (",
-                        DescribeMillis(std::llround(millis)), ")");
-  };
-  return absl::StrCat(change, ": the script's checkpoint interval was ", describe(now),
-                      ", and the best interval is ", describe(best), ". Each call to save took ",
-                      DescribeMillis(std::llround(pause)), ", and the job had ",
-                      Count(failures, "failure"), " in ", DescribeMillis(working), " of training");
+  // Each generation may have ended just after a save or just before one, so the script's interval
+  // is known only within these bounds.
+  const double longest = ratio(working, saves);
+  const double shortest = ratio(working, saves + generations);
+  const char* change = best > 1.5 * longest    ? "Save less often"
+                       : shortest > 1.5 * best ? "Save more often"
+                                               : "Keep saving as often";
+  return absl::StrCat(
+      change, ": the script made ", Count(saves, "save"), " in ",
+      Count(steps + generations, "step"), ", and the best interval between saves is about ",
+      Count(std::llround(best / step), "step"), " (", DescribeMillis(std::llround(best)),
+      "). Each save took ", DescribeMillis(std::llround(pause)), ", and the job had ",
+      Count(failures, "failure"), " in ", DescribeMillis(working), " of training");
 }
 
 std::string OnHangs(const Analysis& analysis) {
@@ -104,9 +107,16 @@ std::string OnHangs(const Analysis& analysis) {
     return absl::StrCat("The job made no step for ", DescribeMillis(stalled),
                         " before its failures were known. Add --hang-timeout auto");
   }
+  const auto hangs = std::ranges::find(analysis.losses, v1::Cause::HANG, &Loss::kind);
+  double seconds = 0;
+  const bool outlasted_timeout =
+      absl::SimpleAtod(*timeout, &seconds) &&
+      static_cast<double>(hung) > 2000 * seconds * static_cast<double>(hangs->count);
   return absl::StrCat("Hangs lasted ", DescribeMillis(hung), " under --hang-timeout ", *timeout,
-                      ". If the script never pauses that long, give fewer seconds. A hang soon "
-                      "after a start lasts until --startup-timeout");
+                      outlasted_timeout
+                          ? ". A hang soon after a start lasts until --startup-timeout, so lower "
+                            "that flag if the workers never need that long to start"
+                          : ". If the script never pauses that long, give fewer seconds");
 }
 
 std::string OnStarts(const Analysis& analysis) {
