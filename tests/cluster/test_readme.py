@@ -44,7 +44,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows(hosts, tmp_path):
         "generation 1 failed after step 119: rank 1",
         "generation 2 succeeded after step 200",
         "Where the time went",
-        "a signal killed a worker  happened once",
+        "a signal killed a worker  once,  at a cost of",
     ]:
         assert text in page
         assert text in run.out + run.err, str(run)

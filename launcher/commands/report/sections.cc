@@ -209,8 +209,8 @@ Section Losses(const Analysis& analysis) {
     // Without steps, nobody can tell how long the workers took to start or how much they repeated.
     const bool is_known = analysis.total.shows_steps();
     section.rows.push_back(
-        {std::string(InWords(loss.kind)), "happened " + Times(loss.count),
-         is_known ? "cost " + DescribeMillis(WallOf(loss.spent)) : "cost unknown",
+        {std::string(InWords(loss.kind)), Times(loss.count) + ",",
+         is_known ? "at a cost of " + DescribeMillis(WallOf(loss.spent)) : "at an unknown cost",
          parts.empty() ? "" : absl::StrCat("(", absl::StrJoin(parts, ", "), ")")});
   }
   return section;
