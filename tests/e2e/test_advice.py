@@ -18,8 +18,8 @@ def test_the_checkpoint_interval_follows_from_the_fault_rate(launch, tmp_path):
         story.generation("worker_signalled", "gpu-1", training=7200, saving=4, saves=2)
     (advice,) = explain(launch, tmp_path, story)["advice"]
     # The square root of 2 x 2 s x 7,200 s.
-    assert "the best interval between saves is about 170 steps (2 min 50 s)" in advice
-    assert advice.startswith("Save more often: the script made 8 saves in 28804 steps")
+    assert "the best interval is about 170 steps (2 min 50 s of training)" in advice
+    assert advice.startswith("Save more often: the interval between saves was 2400 to 3600 steps")
 
 
 def test_the_steps_after_the_last_save_do_not_lengthen_the_scripts_interval(launch, tmp_path):
@@ -27,7 +27,7 @@ def test_the_steps_after_the_last_save_do_not_lengthen_the_scripts_interval(laun
     story = Story(4, preload="auto")
     story.generation("worker_signalled", "gpu-1", training=199, saving=25, saves=1)
     (advice,) = explain(launch, tmp_path, story)["advice"]
-    assert advice.startswith("Keep saving as often: the script made 1 save in 200 steps")
+    assert advice.startswith("Keep saving as often: the interval between saves was 100 to 199")
 
 
 @pytest.mark.parametrize(("stalled", "change"), [(5, "fewer seconds"), (30, "--startup-timeout")])

@@ -86,12 +86,17 @@ std::string OnCheckpoints(const Analysis& analysis) {
   const char* change = best > 1.5 * longest    ? "Save less often"
                        : shortest > 1.5 * best ? "Save more often"
                                                : "Keep saving as often";
-  return absl::StrCat(
-      change, ": the script made ", Count(saves, "save"), " in ",
-      Count(steps + generations, "step"), ", and the best interval between saves is about ",
-      Count(std::llround(best / step), "step"), " (", DescribeMillis(std::llround(best)),
-      "). Each save took ", DescribeMillis(std::llround(pause)), ", and the job had ",
-      Count(failures, "failure"), " in ", DescribeMillis(working), " of training");
+  const auto in_steps = [step](double millis) {
+    return std::llround(std::max(millis / step, 1.0));
+  };
+  const std::string range =
+      in_steps(shortest) == in_steps(longest) ? "" : absl::StrCat(in_steps(shortest), " to ");
+  return absl::StrCat(change, ": the interval between saves was ", range,
+                      Count(in_steps(longest), "step"), ", and the best interval is about ",
+                      Count(in_steps(best), "step"), " (", DescribeMillis(std::llround(best)),
+                      " of training). Each save took ", DescribeMillis(std::llround(pause)),
+                      ", and the job had ", Count(failures, "failure"), " in ",
+                      DescribeMillis(working), " of training");
 }
 
 std::string OnHangs(const Analysis& analysis) {
