@@ -75,7 +75,9 @@ int Main(const std::filesystem::path& name, std::vector<std::string> arguments) 
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);  // gRPC's are no news to a user.
   Machine machine = InspectMachine();
   const bool as_torchrun = name.filename() == "torchrun";
-  if (!as_torchrun && !arguments.empty() && arguments.front() == "report" && IsScript("report"))
+  // After `--report report`, the file of that name is the command's input and no script.
+  if (!as_torchrun && !arguments.empty() && arguments.front() == "report" && IsScript("report") &&
+      !report::CanExplain("report"))
     arguments.insert(arguments.begin(), "run");
   auto line = ParseCommandLine(arguments, machine.environment, as_torchrun);
   if (!line.ok()) return Finish(line.status());

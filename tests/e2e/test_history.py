@@ -202,9 +202,13 @@ def test_the_page_replaces_only_another_page(launch, tmp_path):
     assert "Timeline" in (tmp_path / "page").read_text()
 
 
-def test_a_script_named_report_still_runs_and_a_folder_of_that_name_hides_nothing(launch, tmp_path):
+def test_a_script_named_report_still_runs_and_other_files_of_that_name_hide_nothing(
+    launch, tmp_path
+):
     (tmp_path / "report").mkdir()
     assert "takes one file" in launch("report").expect(2).err
     (tmp_path / "report").rmdir()
+    launch("--report", "report", *sh("true")).expect()
+    assert "succeeded" in launch("report", "report").expect().out
     (tmp_path / "report").write_text("import sys; print('mine', sys.argv[1:])")
     assert launch("report", "--json").expect().out == "mine ['--json']\n"

@@ -17,6 +17,8 @@
 namespace ptlaunch::report {
 namespace {
 
+constexpr size_t kLargestFile = size_t{1} << 30;
+
 // `--html *.jsonl` would otherwise replace a history with the page.
 bool HoldsOtherData(const std::string& path) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
@@ -29,8 +31,12 @@ bool HoldsOtherData(const std::string& path) {
 
 }  // namespace
 
+bool CanExplain(const std::string& path) {
+  const auto text = ReadPlainFile(path, kLargestFile);
+  return text.ok() && ReadStory(*text).ok();
+}
+
 absl::Status RunCommand(FlagReader& flags, std::span<const std::string> arguments) {
-  constexpr size_t kLargestFile = size_t{1} << 30;
   if (arguments.size() != 1)
     return absl::InvalidArgumentError("report takes one file, which --report or --history wrote");
   const std::string& path = arguments.front();

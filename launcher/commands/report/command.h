@@ -9,6 +9,9 @@
 
 namespace ptlaunch::report {
 
+// Whether the file is a report or a history.
+bool CanExplain(const std::string& path);
+
 // `ptlaunch report FILE`.
 absl::Status RunCommand(FlagReader& flags, std::span<const std::string> arguments);
 
