@@ -108,9 +108,12 @@ class Learner:
             # The value may depend on the rank, and compiled code could read it unnoticed.
             self._obstacle = self._obstacle or f"the script sets {name}"
 
+    def _is_learning(self) -> bool:
+        return self._fixed is not None and not self._obstacle
+
     def _note_passed_lines(self, path: str, scope: str, until: float) -> None:
         """This worker has passed the lines of `scope` before `until`, perhaps without running them."""
-        if self._fixed is None or self._obstacle:
+        if not self._is_learning():
             return
         for each in self._assignments_in(path):
             if each.is_optional and each.scope == scope and each.line < until:
@@ -119,7 +122,7 @@ class Learner:
                 return
 
     def _note_callers(self, frame: FrameType | None) -> None:
-        while frame:
+        while frame and self._is_learning():
             code = frame.f_code
             if self._origins.of_file(code.co_filename) == Origin.OWN:
                 self._note_passed_lines(code.co_filename, code.co_name, frame.f_lineno)
