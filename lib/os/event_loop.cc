@@ -11,7 +11,9 @@
 
 namespace ptlaunch {
 
-EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>(1)) {
+// Asio must not get the hint that one thread runs the loop. With that hint, Asio holds back what a
+// task posts until that task returns, and so lets later posts from other threads go first.
+EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>()) {
   // Asio opens its descriptors for the first timer or watch, by when none may be left.
   const asio::steady_timer first(*context_);
 }

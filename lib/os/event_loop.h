@@ -24,7 +24,7 @@ class EventLoop {
   // Runs tasks on the calling thread until Stop().
   void Run();
 
-  // These two may be called from any thread.
+  // These two may be called from any thread. Tasks run in the order in which they were posted.
   void Post(Task task);
   void Stop();
 
