@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 
 import pytest
 
@@ -142,6 +143,28 @@ def test_the_history_and_the_totals_outlive_node_0(launch, port, tmp_path):
         assert story["time"]["training"] >= 29 * 0.02
         assert story["time"]["redoing"] >= 19 * 0.02
         assert len(story["runs"]) == 1
+
+
+@pytest.mark.parametrize("successor_reports", [True, False])
+def test_a_handover_keeps_all_that_is_known_of_the_generation_before(
+    launch, port, tmp_path, successor_reports
+):
+    flags = [*c10d(port, 2), "--max-restarts", 1]
+    report = ["--report", "report.json"]
+    worker = sh("echo up $PTLAUNCH_GENERATION; until [ -e done ]; do sleep 0.02; done")
+    host = launch(*flags, *worker).wait_for("waiting for")
+    successor = launch(*flags, *(report if successor_reports else []), *worker)
+    successor.wait_for_out("up 1")
+    spare = launch(*flags, *report, *worker).wait_for("is a spare")
+    launch("drain", f"127.0.0.1:{port}", 0).expect()
+    host.expect(128 + signal.SIGTERM)
+    successor.wait_for("has taken over").wait_for_out("up 2")
+    (tmp_path / "done").touch()
+    successor.expect()
+    spare.expect()
+    first, _ = json.loads((tmp_path / "report.json").read_text())["generations"]
+    assert first["cause"]["kind"] == "node_drained"
+    assert first["hosts"] == [socket.gethostname()] * 2
 
 
 def kill_node(run):
