@@ -9,7 +9,8 @@ namespace ptlaunch {
 namespace {
 
 // A successor posts the coordinator's last directive to its agent, and then has another thread
-// begin the takeover. If the takeover ran first, the job's history would lack that directive's news.
+// begin the takeover. If the takeover ran first, the job's history would lack that directive's
+// news.
 TEST(EventLoop, ATaskFromAnotherThreadDoesNotOvertakeATaskFromTheLoop) {
   EventLoop loop;
   std::string order;
