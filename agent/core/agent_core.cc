@@ -328,7 +328,7 @@ void AgentCore::Stop(const v1::Directive& directive) {
 void AgentCore::TakeVerdict(const v1::Verdict& verdict) {
   if (departure_.has_verdict()) return;
   departure_.TakeVerdict(now(), verdict, link_);
-  chronicle_.TakeHistory(verdict);
+  for (const v1::Generation& entry : verdict.history()) chronicle_.history().Record(entry);
   // Every node sends the verdict back, so the copy leaves out whatever grows with the job.
   v1::Verdict& copy = *state_.mutable_verdict();
   if (verdict.has_cause()) *copy.mutable_cause() = verdict.cause();

@@ -74,18 +74,6 @@ std::vector<Effect> Chronicle::Take(const v1::Directive& directive, Role role) {
   return effects;
 }
 
-// A successor passes on the entries that its own node was sent, and those are abridged if that node
-// writes no report. So this node keeps its own copy of each end that it has already been told of.
-void Chronicle::TakeHistory(const v1::Verdict& verdict) {
-  for (const v1::Generation& entry : verdict.history()) {
-    const auto is_same_end = [&entry](const v1::Generation& own) {
-      return own.generation() == entry.generation() && own.ended_ms() != 0 &&
-             own.ended_ms() == entry.ended_ms();
-    };
-    if (std::ranges::none_of(history_.entries(), is_same_end)) history_.Record(entry);
-  }
-}
-
 void Chronicle::TakeLedger(const v1::Ledger& ledger, std::vector<Effect>& effects) {
   const v1::Ledger before = std::exchange(ledger_, ledger);
   for (const v1::HostRecord& record : ledger_.records()) {

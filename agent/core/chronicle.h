@@ -40,7 +40,6 @@ class Chronicle {
     bool has_verdict = false;
   };
   std::vector<Effect> Take(const v1::Directive& directive, Role role);
-  void TakeHistory(const v1::Verdict& verdict);
   // Adds the ledger for a coordinator that may lack it.
   void CopyTo(v1::AgentState& state, bool link_is_new) const;
 

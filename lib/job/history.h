@@ -16,19 +16,30 @@ class History {
  public:
   static constexpr size_t kLength = 100;
 
-  // Replaces any entry for the same generation.
+  // Replaces any entry for the same generation, unless that entry tells better how it has ended.
   void Record(v1::Generation entry) {
     auto place =
         std::ranges::lower_bound(entries_, entry.generation(), {}, &v1::Generation::generation);
     if (place == entries_.end() || place->generation() != entry.generation())
       place = entries_.emplace(place);
-    *place = std::move(entry);
+    if (!TellsEndBetter(*place, entry)) *place = std::move(entry);
     if (entries_.size() > kLength) entries_.erase(entries_.begin());
   }
 
   const std::vector<v1::Generation>& entries() const { return entries_; }
 
  private:
+  static bool TellsEndBetter(const v1::Generation& known, const v1::Generation& later) {
+    if (known.ended_ms() == 0 || known.started_ms() != later.started_ms()) return false;
+    // A successor passes on the entries that its own node was sent, and those are abridged if that
+    // node writes no report.
+    if (later.ended_ms() == 0 || later.ended_ms() == known.ended_ms()) return true;
+    // If a coordinator is lost between two generations, the next coordinator ends the earlier
+    // generation once more, and gives the loss as the cause.
+    return later.cause().kind() == v1::Cause::NODE_LOST &&
+           known.cause().kind() != v1::Cause::NODE_LOST;
+  }
+
   std::vector<v1::Generation> entries_;
 };
 
