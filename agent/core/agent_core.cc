@@ -234,6 +234,7 @@ void AgentCore::TakeRequests(const v1::Directive& directive) {
     coordinator_place_ = dialled_place_;
   }
   const Chronicle::Role role{
+      .hosts_coordinator = link_.in_process(),
       .tells_of_restart = link_.in_process() ||
                           (generation_ && directive.ended().generation() == generation_number()),
       .is_leaving = phase() == Phase::kLeaving,

@@ -38,6 +38,9 @@ std::vector<Effect> Chronicle::Take(const v1::Directive& directive, Role role) {
   // Only a coordinator in office states its capabilities, and only to the nodes of its job.
   if (directive.capabilities() != 0 && !role.has_verdict) {
     duty_ = directive.duty();
+    // A herald has a deputy only if the herald would be lost together with the coordinator.
+    is_stand_in_ = duty_ == v1::Directive::DEPUTY ||
+                   (duty_ == v1::Directive::HERALD && !role.hosts_coordinator);
     in_doubt_ = directive.in_doubt();
     on_loss_ = directive.succession().on_loss();
     on_silence_ = directive.succession().on_silence();
@@ -139,9 +142,7 @@ std::string Chronicle::DescribeHosts() const {
 std::optional<JobEvent> Chronicle::EndEvent(const Ending& ending, const std::string& message,
                                             bool has_verdict, bool lost_coordinator) const {
   const bool has_duty = duty_ == v1::Directive::HERALD;
-  const bool stands_in = duty_ == v1::Directive::DEPUTY || (has_duty && uses_daemon_);
-  if (!was_released_last_ && !(has_verdict && has_duty) &&
-      !(lost_coordinator && stands_in && !may_fail_over()))
+  if (!was_released_last_ && !(has_verdict && has_duty) && !(lost_coordinator && stands_in()))
     return std::nullopt;
   JobEvent event =
       NewEvent(JobEvent::Kind::kEnd, ending.cause ? OneLine(message) : "the job succeeded");

@@ -20,7 +20,6 @@ class Chronicle {
  public:
   explicit Chronicle(const Config& config)
       : max_restarts_(config.settings.max_restarts()),
-        uses_daemon_(config.uses_daemon),
         keeps_history_(config.keeps_history),
         shows_times_(config.epoch.has_value()) {}
 
@@ -32,8 +31,11 @@ class Chronicle {
   bool may_fail_over() const { return on_loss_ || goodbye_; }
   bool successor_needs_proof() const { return !on_silence_; }
   bool in_doubt() const { return in_doubt_; }
+  // Whether this node must tell of the job's end if the coordinator is gone for good.
+  bool stands_in() const { return is_stand_in_ && !may_fail_over(); }
 
   struct Role {
+    bool hosts_coordinator = false;
     // The node has been a member of the generation that has ended last, or hosts the coordinator.
     bool tells_of_restart = false;
     bool is_leaving = false;
@@ -65,7 +67,6 @@ class Chronicle {
   bool runs_hooks() const { return duty_ == v1::Directive::HERALD && !in_doubt_; }
 
   int max_restarts_;
-  bool uses_daemon_;
   bool keeps_history_;
   bool shows_times_;
   uint64_t run_id_ = 0;
@@ -79,6 +80,7 @@ class Chronicle {
   int restarts_used_ = 0;
   bool has_several_hosts_ = false;
   v1::Directive::Duty duty_ = v1::Directive::NO_DUTY;
+  bool is_stand_in_ = false;
   bool was_released_last_ = false;
   bool on_loss_ = false;
   bool on_silence_ = false;

@@ -94,7 +94,11 @@ std::vector<Effect> Epilogue::Effects() const {
   auto event =
       chronicle.EndEvent(ending, DescribeEnding(*this, outcome.cause(), /*with_time=*/false),
                          has_verdict, lost_coordinator);
-  for (HistoryEntry& entry : chronicle.LastEntries(ending, event.has_value()))
+  // A scheduler may signal the nodes one by one, so the coordinator can be gone before this node's
+  // signal comes. A replacement might still carry the job on. A later line of the history could
+  // correct the end, but nothing could take back an event, so only the history is told.
+  const bool seems_last = was_signalled && !is_in_contact && chronicle.stands_in();
+  for (HistoryEntry& entry : chronicle.LastEntries(ending, event.has_value() || seems_last))
     effects.emplace_back(std::move(entry));
   if (event) effects.emplace_back(*std::move(event));
   effects.emplace_back(std::move(ending));
