@@ -24,6 +24,7 @@ std::string FormatReport(const Job& job, const Ending& ending) {
       {"written_by", job.hostname},
       {"exit_code", ending.cause ? ending.cause->exit_code() : 0},
       {"cause", ending.cause ? ToJson(*ending.cause) : Json()},
+      {"job_may_go_on", ending.may_go_on},
       {"restarts_used", ending.history.empty() ? 0 : ending.history.back().restarts_used()},
   };
   AddSettings(job, report);

@@ -167,6 +167,99 @@ def test_a_handover_keeps_all_that_is_known_of_the_generation_before(
     assert first["hosts"] == [socket.gethostname()] * 2
 
 
+# Rank 1 fails in the first generation, once the file "fail" exists.
+FAILS_ONCE = sh(
+    "echo up $PTLAUNCH_GENERATION; until [ -e done ]; do sleep 0.02; "
+    "[ $PTLAUNCH_GENERATION$RANK != 11 ] || [ ! -e fail ] || exit 3; done"
+)
+
+
+def start_pair(launch, tmp_path, *flags, patience=600):
+    """Returns the node that hosts the coordinator, and a member that never takes the endpoint."""
+    host = launch(*flags)
+    wait_until(lambda: events(tmp_path))
+    conf = ["--rdzv-conf", f"is_host=0,coordinator_timeout={patience}"]
+    return host, launch(*conf, "--report", "report.json", *flags).wait_for_out("up 1")
+
+
+def causes(story):
+    return [(generation["cause"] or {}).get("kind") for generation in story["generations"]]
+
+
+def test_the_history_keeps_a_loss_of_node_0_that_its_replacement_has_recorded(
+    launch, port, tmp_path
+):
+    flags = [*c10d(port, 2), "--max-restarts", 1, *HISTORY, *FAILS_ONCE]
+    host, member = start_pair(launch, tmp_path, *flags)
+    wait_until(lambda: "generation_start" in events(tmp_path))
+    kill_node(host)
+    member.wait_for("lost contact")
+    replacement = launch(*flags).wait_for_out("up 2")
+    (tmp_path / "done").touch()
+    member.expect()
+    replacement.expect()
+    story = explain(launch)
+    assert (causes(story), len(story["runs"])) == (["node_lost", None], 1)
+
+
+@pytest.mark.parametrize("with_spare", [True, False])
+def test_a_loss_of_node_0_between_generations_does_not_change_the_cause(
+    launch, port, tmp_path, with_spare
+):
+    flags = [*c10d(port, 2), "--max-restarts", 2, "--restart-backoff", 600, *HISTORY, *FAILS_ONCE]
+    flags = ["--rdzv-id", f"job{port}", *flags]
+    host, member = start_pair(launch, tmp_path, *flags)
+    other = with_spare and launch(*flags).wait_for("is a spare")
+    (tmp_path / "fail").touch()
+    member.wait_for("restart back-off")
+    wait_until(lambda: "generation_end" in events(tmp_path))
+    kill_node(host)
+    if not with_spare:
+        member.wait_for("lost contact")
+        other = launch(*flags)
+    member.wait_for("restart back-off", 2)
+    wait_until(lambda: launch("stop", "--rdzv-id", f"job{port}").process.wait() == 0)
+    member.expect(143)
+    other.expect(143)
+    for name in ("report.json", "history.jsonl"):
+        assert causes(explain(launch, name)) == ["worker_exited"]
+
+
+@pytest.mark.parametrize(("how", "code"), [("signal", 143), ("timeout", 74)])
+def test_a_node_that_outlives_a_signalled_node_0_records_the_end(launch, port, tmp_path, how, code):
+    flags = [*c10d(port, 2), "--max-restarts", 1, *HISTORY, *FAILS_ONCE]
+    host, member = start_pair(launch, tmp_path, *flags, patience=3 if how == "timeout" else 600)
+    host.stop()
+    if how == "signal":
+        member.wait_for("lost contact").process.terminate()
+    member.expect(code)
+    assert events(tmp_path).count("end") == 1
+    story = explain(launch)
+    assert (story["exit_code"], causes(story)) == (code, ["node_signalled"])
+
+
+def test_a_run_that_goes_on_after_a_recorded_end_is_unfinished(launch, tmp_path):
+    launch(*HISTORY, *sh("exit 3")).expect(3)
+    (start,) = (line for line in lines(tmp_path) if line["event"] == "generation_start")
+    start["generation"]["generation"] = 2
+    with (tmp_path / "history.jsonl").open("a") as file:
+        print(json.dumps(start), file=file)
+    assert explain(launch)["outcome"] == "unfinished"
+
+
+def test_the_report_of_a_node_that_left_early_says_so(launch, port, tmp_path):
+    flags = [*c10d(port, 2), "--max-restarts", 1, *HISTORY, *FAILS_ONCE]
+    host, member = start_pair(launch, tmp_path, *flags)
+    spare = launch("--report", "report.json", *flags).wait_for("is a spare")
+    member.stop()
+    assert "other nodes may have carried on" in launch("report", "report.json").expect().out
+    assert explain(launch, "report.json")["job_may_go_on"]
+    (tmp_path / "done").touch()
+    host.expect()
+    spare.expect()
+    assert not explain(launch, "report.json")["job_may_go_on"]
+
+
 def kill_node(run):
     agent = run.agent_pid()
     os.kill(agent, signal.SIGSTOP)

@@ -28,6 +28,7 @@ Json ResultOf(const Run& run) {
 std::string RenderJson(const Analysis& analysis) {
   Json json = {{"version", kVersion}};
   json.update(ResultOf(analysis.story.runs.back()));
+  json["job_may_go_on"] = analysis.story.early_leaver.has_value();
   AddTime(&analysis.total, json);
   json["between_runs"] = static_cast<double>(analysis.between_runs_ms) / 1000;
   for (const char* key : {"runs", "generations", "hosts", "losses"}) json[key] = Json::array();

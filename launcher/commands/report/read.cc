@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -122,14 +123,26 @@ void NoteMoment(int64_t moment, Run& run) {
   run.last_ms = std::max(run.last_ms, moment);
 }
 
-// A later line about a generation replaces an earlier one, but nothing reopens a generation.
+// Several nodes may write of a generation's end. As a rule, the later line counts.
+bool TellsEndBetter(const Generation& known, const Generation& later) {
+  if (known.ended_ms == 0) return false;
+  if (later.ended_ms == 0) return true;
+  // Only the coordinator's account names the hosts. A node that leaves gives its own guess.
+  if (known.hosts.empty()) return false;
+  // A coordinator that takes over between two generations ends the earlier generation once more.
+  const auto is_loss = [](const Generation& generation) {
+    return generation.cause && generation.cause->kind == v1::Cause::NODE_LOST;
+  };
+  return later.hosts.empty() || (is_loss(later) && !is_loss(known));
+}
+
 void TakeGeneration(const Json& json, Run& run) {
   if (!json.is_object()) return;
   Generation generation = ReadGeneration(json);
   NoteMoment(generation.started_ms, run);
   NoteMoment(generation.ended_ms, run);
   Generation& known = run.generations[generation.number];
-  if (known.ended_ms != 0 && generation.ended_ms == 0) return;
+  if (TellsEndBetter(known, generation)) return;
   if (generation.hosts.empty()) generation.hosts = std::move(known.hosts);
   // The node that has replaced a lost coordinator may have seen nothing of the generation.
   if (known.last_step && !generation.last_step) {
@@ -188,9 +201,32 @@ void Complete(bool has_host_records, Run& run) {
   spent.set_waiting_ms(std::max<int64_t>(0, run.last_ms - run.began_ms - WallOf(spent)));
 }
 
+// A node learns its run's id when a generation starts. A node that has replaced the hosting node
+// writes of the generation before, and perhaps of the run's end, without that id.
+class RunIds {
+ public:
+  // Empty if the line's run has no id, or none that is known so far.
+  std::string Of(const Json& line) {
+    const std::string writer = Text(At(line, "written_by"));
+    const Json& generation = At(line, "generation");
+    const std::pair key(Whole(At(generation, "generation")), Moment(At(generation, "started")));
+    if (std::string id = Text(At(line, "run")); !id.empty()) {
+      if (generation.is_object()) by_generation_[key] = id;
+      return id;
+    }
+    if (At(line, "event") == "launch") by_writer_.erase(writer);
+    if (by_generation_.contains(key)) by_writer_[writer] = by_generation_[key];
+    return by_writer_[writer];
+  }
+
+ private:
+  // By the generation's number and start.
+  std::map<std::pair<int64_t, int64_t>, std::string> by_generation_;
+  std::map<std::string, std::string> by_writer_;
+};
+
 // The lines before a run's first generation have no id yet.
-Run& RunOf(const Json& line, std::vector<Run>& runs) {
-  const std::string id = Text(At(line, "run"));
+Run& RunOf(const Json& line, const std::string& id, std::vector<Run>& runs) {
   const bool last_is_blank = !runs.empty() && runs.back().id.empty() && !runs.back().exit_code;
   if (const auto known = std::ranges::find(runs, id, &Run::id);
       !id.empty() && known != runs.end()) {
@@ -213,6 +249,7 @@ absl::Status CheckVersion(const Json& json) {
 
 absl::StatusOr<Story> ReadHistory(std::string_view text) {
   Story story;
+  RunIds ids;
   for (const std::string_view raw : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     const Json line = Parse(raw);
     if (absl::Status status = CheckVersion(line); !status.ok()) return status;
@@ -220,7 +257,12 @@ absl::StatusOr<Story> ReadHistory(std::string_view text) {
       ++story.skipped_lines;
       continue;
     }
-    Run& run = RunOf(line, story.runs);
+    Run& run = RunOf(line, ids.Of(line), story.runs);
+    // A node has taken the run for ended, but other nodes have carried it on.
+    if (At(line, "event") == "generation_start") {
+      run.exit_code.reset();
+      run.cause.reset();
+    }
     NoteMoment(Moment(At(line, "at")), run);
     TakeCommonKeys(line, run);
     TakeGeneration(At(line, "generation"), run);
@@ -249,6 +291,7 @@ absl::StatusOr<Story> ReadStory(std::string_view text) {
   Story story;
   Run& run = story.runs.emplace_back();
   TakeCommonKeys(whole, run);
+  if (At(whole, "job_may_go_on") == true) story.early_leaver = Text(At(whole, "written_by"));
   for (const Json& generation : ListAt(whole, "generations")) TakeGeneration(generation, run);
   Complete(whole.contains("hosts"), run);
   return story;

@@ -147,7 +147,7 @@ Section Events(const Story& story) {
 }
 
 Section Hosts(const Analysis& analysis, bool to_report) {
-  Section section{to_report ? "Hosts to report" : "Hosts on which a worker failed"};
+  Section section{to_report ? "Hosts to report" : "Hosts that had a failure"};
   int omitted = 0;
   for (const NotableHost& host : analysis.hosts) {
     if (host.should_be_reported() != to_report) continue;
@@ -222,6 +222,11 @@ std::vector<std::string> Headlines(const Analysis& analysis) {
   const Run& last = analysis.story.runs.back();
   std::vector<std::string> lines = {absl::StrCat("job ", last.job_id, " ", DescribeEnd(last)),
                                     DescribeGoodput(analysis.total)};
+  if (const auto& host = analysis.story.early_leaver) {
+    lines.push_back(
+        absl::StrCat("this is how the job ended on ", *host,
+                     ", which left without the job's result; other nodes may have carried on"));
+  }
   if (const int64_t skipped = analysis.story.skipped_lines; skipped > 0)
     lines.push_back("skipped " + Count(skipped, "line") + " that had been cut short or damaged");
   return lines;

@@ -84,6 +84,8 @@ struct Story {
   std::vector<Run> runs;
   // The lines of a history that were cut short or damaged.
   int64_t skipped_lines = 0;
+  // The host that wrote the report file, if its node left without knowing the job's result.
+  std::optional<std::string> early_leaver;
 };
 
 }  // namespace ptlaunch::report
