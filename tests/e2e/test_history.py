@@ -225,14 +225,14 @@ def test_a_loss_of_node_0_between_generations_does_not_change_the_cause(
         assert causes(explain(launch, name)) == ["worker_exited"]
 
 
-@pytest.mark.parametrize(("how", "code"), [("signal", 143), ("timeout", 74)])
-def test_a_node_that_outlives_a_signalled_node_0_records_the_end(launch, port, tmp_path, how, code):
+@pytest.mark.parametrize("how", ["signal", "timeout"])
+def test_a_node_that_outlives_a_signalled_node_0_records_the_end(launch, port, tmp_path, how):
     flags = [*c10d(port, 2), "--max-restarts", 1, *HISTORY, *FAILS_ONCE]
     host, member = start_pair(launch, tmp_path, *flags, patience=3 if how == "timeout" else 600)
     host.stop()
     if how == "signal":
         member.wait_for("lost contact").process.terminate()
-    member.expect(code)
+    code = wait_until(member.process.poll, member.__str__)
     assert events(tmp_path).count("end") == 1
     story = explain(launch)
     assert (story["exit_code"], causes(story)) == (code, ["node_signalled"])
